@@ -1,0 +1,26 @@
+"""Element types, which the IR names by NumPy's strings."""
+
+import numpy as np
+
+FLOATS = ("float16", "float32", "float64")
+INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
+ALL = ("bool", *INTEGERS, *FLOATS)
+
+#: Bytes in one element.
+SIZE = {name: np.dtype(name).itemsize for name in ALL}
+
+#: The least and the greatest value of each type that is not a float.
+RANGE = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
+RANGE["bool"] = (0, 1)
+
+
+def widened(dtype: str) -> str:
+    """The type in which arithmetic on stored values of `dtype` is done."""
+    if dtype == "float16":
+        return "float32"
+    return "int32" if dtype in INTEGERS and SIZE[dtype] < 4 else dtype
+
+
+def holds(dtype: str, low: int, high: int) -> bool:
+    """Whether an integer type can hold every value from `low` to `high`."""
+    return RANGE[dtype][0] <= low and high <= RANGE[dtype][1]

@@ -1,0 +1,316 @@
+"""The tile IR: a frozen graph of expressions over axes, and the loops that store them.
+
+Nodes compare by identity, and a node that is used twice is computed once. Every conversion is
+explicit. Arithmetic is on bool, 32-bit and 64-bit types only: float16 and the narrow integers
+appear only in `Load`, `Const`, `Scalar`, "where", "cast" and "saturate".
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
+
+from tilecl.dsl.errors import Position
+
+Number: TypeAlias = bool | int | float
+
+#: The operands of each `Apply` have the result's type, except as noted. Meanings are NumPy's.
+OPERATIONS = {
+    # Integers wrap. "div" is for floats; "floordiv" and "mod" are for both, and on integers give
+    # 0 for a divisor of 0. An integer to a negative power gives 0, unless it is 1 or -1.
+    "add", "sub", "mul", "div", "floordiv", "mod", "pow", "neg", "abs",
+    "maximum", "minimum",  # these pass a NaN on
+    "and", "or", "xor", "not", "shl", "shr",  # the first four are all the arithmetic that bool has
+    "lt", "le", "eq", "ne", "isnan",  # the result is bool
+    "floor", "ceil", "rint", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos",
+    "where",  # the first operand is bool
+    "cast",  # as `astype`: integers wrap; floats truncate and saturate, with NaN as 0
+    "saturate",  # as a store to an integer type: floats round to even; all saturate
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A tensor that a program reads or writes. Strides count elements, and may be 0 or negative.
+
+    Where its first element lies is known only at run time, and only arguments and outputs may
+    lie at an offset. All but arguments are contiguous. A table's contents are its `data`.
+    """
+
+    name: str
+    role: Literal["argument", "output", "temporary", "table"]
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    data: bytes = field(default=b"", repr=False)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The least and greatest distance, in elements, of any element from the first."""
+        ends = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(end, 0) for end in ends), sum(max(end, 0) for end in ends)
+
+
+def contiguous_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Expr:
+    """A tile of values. `axes` are those that it carries, in a fixed order."""
+
+    dtype: str
+    position: Position | None = field(default=None, kw_only=True)
+    axes: tuple[Axis, ...] = field(init=False)
+
+    def __post_init__(self) -> None:
+        carried = dict.fromkeys(axis for operand in self.operands for axis in operand.axes)
+        if isinstance(self, Reduce):
+            carried = {axis: None for axis in carried if axis not in self.over}
+        elif isinstance(self, Scan):
+            carried |= dict.fromkeys(self.over)
+        object.__setattr__(self, "axes", (self,) if isinstance(self, Axis) else tuple(carried))
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Axis(Expr):
+    """A tile axis or a span, and its int64 index. Names are unique within a loop."""
+
+    name: str
+    extent: int
+    span: bool
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Const(Expr):
+    """A literal that `dtype` holds exactly."""
+
+    value: Number
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scalar(Expr):
+    """A number given at run time: one of `Program.scalars`."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Load(Expr):
+    """Stored values, of the buffer's own type, at one integer index for each of its dimensions.
+
+    Out of range, the value is `fill`. With no `fill`, the indices have been proved in range.
+    """
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    fill: Expr | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.indices if self.fill is None else (*self.indices, self.fill)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Apply(Expr):
+    """One of `OPERATIONS`, element by element."""
+
+    op: str
+    args: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return self.args
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Partial(Expr):
+    """An operand of a reduction's `combine`: part `index` of its left (0) or right (1) side."""
+
+    side: int
+    index: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Reduce(Expr):
+    """`values` reduced together, in any order, over one or more spans, none of them empty.
+
+    `combine` gives each part of the result from `Partial`, `Const`, `Scalar` and `Apply` nodes,
+    and `identity` carries no axis. A sum is `combine=(add(Partial(0, 0), Partial(1, 0)),)`.
+    As an operand this node is the result's first part; `Part` gives the others.
+    """
+
+    values: tuple[Expr, ...]
+    over: tuple[Axis, ...]
+    combine: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (*self.values, *self.identity, *self.combine)
+
+    @property
+    def op(self) -> str | None:
+        """The operation that is all of `combine`, as "add" is for a sum, if there is one."""
+        match self.combine:
+            case (Apply(op=op, args=(Partial(side=0), Partial(side=1))),):
+                return op
+        return None
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Part(Expr):
+    """Part `index` of a reduction of several values."""
+
+    whole: Reduce
+    index: int
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.whole,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Scan(Expr):
+    """The inclusive running sum of `value` along one or more spans, in row-major order."""
+
+    value: Expr
+    over: tuple[Axis, ...]
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (self.value,)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """`value`, of the buffer's own type, written once for each point of the loop and `spans`.
+
+    With no `combine`, the indices are proved in range, and distinct at distinct points. With one,
+    this is a scatter into a 32-bit or 64-bit buffer, and indices out of range are dropped.
+    """
+
+    buffer: Buffer
+    indices: tuple[Expr, ...]
+    value: Expr
+    combine: Literal["add", "maximum", "minimum"] | None = None
+    position: Position | None = None
+
+    @property
+    def operands(self) -> tuple[Expr, ...]:
+        return (*self.indices, self.value)
+
+    @property
+    def spans(self) -> tuple[Axis, ...]:
+        return tuple(dict.fromkeys(a for node in self.operands for a in node.axes if a.span))
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """Stores over independent tiles, in no order. No axis or span in it is empty.
+
+    Every load sees memory as it was before the loop. A buffer that the loop writes is read only
+    at the very indices of a plain store to it. No load is from an empty buffer.
+    """
+
+    axes: tuple[Axis, ...]
+    stores: tuple[Store, ...]
+    position: Position | None = None
+
+    @cached_property
+    def nodes(self) -> tuple[Expr, ...]:
+        """Every expression in the loop, operands first."""
+        return tuple(walk(node for store in self.stores for node in store.operands))
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A kernel traced for one signature: loops that run one after another.
+
+    `buffers` begins with the tensor arguments, in order; `results` are those that it returns.
+    """
+
+    name: str
+    buffers: tuple[Buffer, ...]
+    scalars: tuple[Scalar, ...]
+    loops: tuple[Loop, ...]
+    results: tuple[Buffer, ...]
+
+    @cached_property
+    def written(self) -> frozenset[Buffer]:
+        return frozenset(store.buffer for loop in self.loops for store in loop.stores)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # With operands first, pickle never recurses deeply.
+        state = {"order": [loop.nodes for loop in self.loops]}
+        return state | {item.name: getattr(self, item.name) for item in fields(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update({item.name: state[item.name] for item in fields(self)})
+
+
+def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:
+    """Each node under `roots` once, operands first. It goes below a node only if `enter` says."""
+    seen: set[Expr] = set()
+    stack = [(root, False) for root in roots][::-1]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if enter(node):
+                stack.extend((operand, False) for operand in reversed(node.operands))
+
+
+def substitute(roots: Iterable[Expr], changes: dict[Expr, Expr]) -> tuple[Expr, ...]:
+    """`roots` with `changes` made. A changed span stays as it is inside a reduction over it."""
+    roots = tuple(roots)
+    new: dict[Expr, Any] = dict(changes)
+
+    def rebinds(node: Expr) -> bool:
+        return isinstance(node, Reduce) and any(span in changes for span in node.over)
+
+    for node in walk(roots, lambda node: node not in changes and not rebinds(node)):
+        if node in changes:
+            continue
+        if isinstance(node, Reduce) and rebinds(node):
+            bound = set(node.over)
+            free = {old: to for old, to in changes.items() if bound.isdisjoint(old.axes)}
+            new[node] = _with_operands(node, substitute(node.operands, free))
+        else:
+            new[node] = _with_operands(node, tuple(new[operand] for operand in node.operands))
+    return tuple(new[root] for root in roots)
+
+
+def _with_operands(node: Expr, operands: tuple[Any, ...]) -> Expr:
+    if operands == node.operands:
+        return node
+    match node:
+        case Load(indices=indices):
+            fill = None if node.fill is None else operands[-1]
+            return replace(node, indices=operands[: len(indices)], fill=fill)
+        case Apply():
+            return replace(node, args=operands)
+        case Reduce(values=values):
+            n = len(values)
+            return replace(
+                node, values=operands[:n], identity=operands[n : 2 * n], combine=operands[2 * n :]
+            )
+        case Part():
+            return replace(node, whole=operands[0])
+        case Scan():
+            return replace(node, value=operands[0])
+    raise AssertionError(f"{type(node).__name__} has no operands")

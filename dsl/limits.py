@@ -1,0 +1,27 @@
+"""A plain record of what a device can do: all that the compiler knows about it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The defaults are those of a small GPU. Stored records may lack fields added later."""
+
+    cpu: bool = False
+    compute_units: int = 8
+    max_group_size: int = 256
+    max_group_shape: tuple[int, int, int] = (256, 256, 64)
+    local_bytes: int = 16384
+    #: Whether local memory is on the chip. Where it is not, staging gains nothing.
+    fast_local: bool = True
+    max_buffer_bytes: int = 1 << 28
+    #: Lanes of float32 in one of the device's vector registers.
+    vector_width: int = 1
+    float64: bool = False
+    int64_atomics: bool = False
+    #: Whether -cl-fp32-correctly-rounded-divide-sqrt is allowed.
+    exact_divide: bool = False
+    #: Whether to state reqd_work_group_size. NVIDIA needs it past 256 items; it slows Adreno.
+    state_group_size: bool = True
+    #: Whether `tilecl.dsl.compiler.PTX_PROBE` builds, so that inline PTX may be used.
+    ptx: bool = False

@@ -1,0 +1,1 @@
+"""A tile DSL, OpenCL compiler and autotuner."""

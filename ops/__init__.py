@@ -1,0 +1,1 @@
+"""The ops that ship with tilecl, each written in the public language."""

@@ -1,0 +1,40 @@
+"""What a reader finds in a model file: its distinct layers, and the nodes that it skips."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Self
+
+import tilecl as tl
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A workload, and how many times one run of the model calls it."""
+
+    workload: tl.Workload
+    count: int
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A node that yields no workload. `name` and `operator` are the model's own text."""
+
+    name: str
+    operator: str
+    reason: str
+
+    def __str__(self) -> str:
+        # repr keeps a name with line breaks or terminal escapes on one harmless line.
+        return f"{repr(self.operator)[1:-1]} node {self.name!r}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Model:
+    layers: tuple[Layer, ...]
+    skipped: tuple[Skipped, ...]
+
+    @classmethod
+    def of(cls, calls: Iterable[tl.Workload], skipped: Iterable[Skipped]) -> Self:
+        """Merges equal calls, in the order of their first appearance."""
+        return cls(tuple(Layer(*item) for item in Counter(calls).items()), tuple(skipped))

@@ -1,0 +1,1 @@
+"""The NumPy interpreter: what a program means, with no OpenCL device."""

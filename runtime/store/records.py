@@ -4,6 +4,7 @@ import hashlib
 import json
 import time
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tilecl.dsl.limits import Limits
 
@@ -25,7 +26,7 @@ class DeviceRecord:
     driver: str
     limits: Limits
 
-    @property
+    @cached_property
     def id(self) -> str:
         """The device's key in every database, so the recipe can never change."""
         identity = [self.platform, self.vendor, self.name, self.c_version, int(self.compute_units)]

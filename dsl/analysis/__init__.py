@@ -1,0 +1,1 @@
+"""What can be proved about indices and accesses, before any schedule is chosen."""

@@ -33,8 +33,13 @@ class Skipped:
 class Model:
     layers: tuple[Layer, ...]
     skipped: tuple[Skipped, ...]
+    #: The names of its symbolic dimensions.
+    dims: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, calls: Iterable[tl.Workload], skipped: Iterable[Skipped]) -> Self:
+    def of(
+        cls, calls: Iterable[tl.Workload], skipped: Iterable[Skipped], dims: Iterable[str] = ()
+    ) -> Self:
         """Merges equal calls, in the order of their first appearance."""
-        return cls(tuple(Layer(*item) for item in Counter(calls).items()), tuple(skipped))
+        layers = tuple(Layer(*item) for item in Counter(calls).items())
+        return cls(layers, tuple(skipped), frozenset(dims))

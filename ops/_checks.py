@@ -1,0 +1,167 @@
+"""Argument checks that the ops share. Each gives the value in plain form, or an ArgumentError."""
+
+import math
+import numbers
+import reprlib
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import tilecl as tl
+
+MAX_RANK = 8
+MAX_ELEMENTS = 1 << 40
+
+#: The floats that every device has.
+PORTABLE_FLOATS = ("float16", "float32")
+FLOATS = (*PORTABLE_FLOATS, "float64")
+BYTES = ("int8", "uint8")
+INTEGERS = (*BYTES, "int16", "uint16", "int32", "uint32", "int64", "uint64")
+DTYPES = ("bool", *INTEGERS, *FLOATS)
+
+Ints: TypeAlias = int | Sequence[int]
+DType: TypeAlias = np.dtype[Any]
+
+
+def refuse(name: str, value: object, allowed: str) -> tl.ArgumentError:
+    """The error for the argument `name`. `allowed` ends the sentence "it must be ..."."""
+    brief = reprlib.Repr()
+    brief.maxtuple = brief.maxlist = 2 * MAX_RANK
+    brief.maxother = 100
+    return tl.ArgumentError(f"{name} is {brief.repr(value)}, but it must be {allowed}")
+
+
+def either(choices: Sequence[str]) -> str:
+    *first, last = choices
+    return f"{', '.join(first)} or {last}" if first else last
+
+
+def plain(value: Any) -> Any:
+    """`value` with NumPy's numbers and arrays as Python's numbers and lists."""
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
+
+
+def is_int(value: object) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool)
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def entries(value: Any) -> tuple[Any, ...] | None:
+    """The entries of a list, a tuple, a range or an array. None for anything else."""
+    value = plain(value)
+    return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else None
+
+
+def integer(name: str, value: Any, low: int, high: int) -> int:
+    value = plain(value)
+    if not (is_int(value) and low <= value <= high):
+        raise refuse(name, value, f"an int from {low} to {high}")
+    return int(value)
+
+
+def per_axis(name: str, value: Any, count: int, high: int) -> tuple[int, ...]:
+    """One positive int for each of `count` spatial axes, from one for all or one for each."""
+    values = entries(value)
+    if values is None:
+        values = (plain(value),) * count
+    if len(values) != count or not all(is_int(n) and 1 <= n <= high for n in values):
+        allowed = f"an int from 1 to {high}, or one for each spatial axis ({count} here)"
+        raise refuse(name, value, allowed)
+    return values
+
+
+def number(name: str, value: Any) -> float:
+    value = plain(value)
+    if not (is_number(value) and abs(value) <= float(np.finfo("float32").max)):
+        raise refuse(name, value, "a finite number within float32's range")
+    return float(value)
+
+
+def flag(name: str, value: Any) -> bool:
+    value = plain(value)
+    if not (isinstance(value, int) and value in (0, 1)):
+        raise refuse(name, value, "True or False")
+    return bool(value)
+
+
+def choice(name: str, value: object, choices: Sequence[str]) -> str:
+    """The one of `choices` that `value` names, in any letter case."""
+    for known in choices:
+        if isinstance(value, str) and value.lower() == known.lower():
+            return known
+    raise refuse(name, value, either([repr(known) for known in choices]))
+
+
+def dtype(name: str, value: Any, allowed: Sequence[str]) -> DType:
+    try:
+        found: DType = np.dtype(value.lower() if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        raise refuse(name, value, either(allowed)) from None
+    if value is None or found.name not in allowed:
+        raise refuse(name, value, either(allowed))
+    return np.dtype(found.name)
+
+
+def axis(name: str, value: Any, rank: int) -> int:
+    """An axis of a tensor of that rank, counted from the first."""
+    if rank == 0:
+        raise refuse(name, value, "left out, since a tensor of rank 0 has no axes")
+    return integer(name, value, -rank, rank - 1) % rank
+
+
+def shape(name: str, value: Sequence[int]) -> None:
+    """Refuse a shape past the limits. Empty axes count as 1: the others still need strides."""
+    if len(value) > MAX_RANK or math.prod(max(n, 1) for n in value) > MAX_ELEMENTS:
+        allowed = f"of rank at most {MAX_RANK}, with at most 2**40 elements"
+        raise refuse(f"{name}'s shape", tuple(value), allowed)
+
+
+def tensor(
+    name: str,
+    value: object,
+    dtypes: Sequence[str] = DTYPES,
+    *,
+    ranks: range = range(MAX_RANK + 1),
+    quantized: bool = False,
+    per_channel: bool = False,
+) -> None:
+    """Refuse all but a tensor of those types and ranks, quantized no more finely than stated."""
+    if not isinstance(value, tl.Operand):
+        raise refuse(name, value, "a tensor or an array")
+    if value.ndim not in ranks:
+        allowed = f"{ranks[0]}" if len(ranks) == 1 else f"{ranks[0]} to {ranks[-1]}"
+        raise refuse(f"{name}'s shape", value.shape, f"of rank {allowed}")
+    shape(name, value.shape)
+    if value.dtype.name not in dtypes:
+        raise refuse(f"{name}'s dtype", value.dtype.name, either(dtypes))
+    if value.quant is None or per_channel:
+        return
+    if not quantized:
+        raise refuse(f"{name}'s quant", value.quant, "None: dequantize the tensor first")
+    if value.quant.axis is not None:
+        raise refuse(f"{name}'s quant", value.quant, "one scale for the tensor, not per-channel")
+
+
+def companion(name: str, value: tl.Operand | None, extents: tuple[int, ...], kind: str) -> None:
+    """Refuse an optional bias or gain that lacks that very shape and dtype."""
+    if value is not None:
+        tensor(name, value, (kind,), per_channel=True)
+        if value.shape != extents:
+            raise refuse(f"{name}'s shape", value.shape, str(extents))
+
+
+def quant(name: str, value: object, codes: DType, *, per_channel: bool = False) -> tl.Quant:
+    """A quantization for a result that holds codes of that type."""
+    if not isinstance(value, tl.Quant):
+        raise refuse(name, value, "a tl.Quant for the quantized result")
+    if value.axis is not None and not per_channel:
+        raise refuse(name, value, "one scale for the tensor, not per-channel")
+    low, high = tl.lowest(codes), tl.highest(codes)
+    if not all(low <= zero <= high for zero in np.ravel(value.zero_point).tolist()):
+        allowed = f"from {low} to {high}, the range of {codes}"
+        raise refuse(f"{name}'s zero point", value.zero_point, allowed)
+    return value

@@ -1,0 +1,154 @@
+"""The geometry of sliding windows, which pools and convolutions share."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import tilecl as tl
+from tilecl.ops import _checks as check
+
+#: The most cells in a stated window, and the most for a stride, a dilation or one side's padding.
+MAX_WINDOW = 1 << 26
+
+Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
+
+
+@dataclass(frozen=True)
+class Slide:
+    """How a window of `size` taps moves along one axis of the input, which has `extent` cells."""
+
+    axis: int
+    extent: int
+    size: int
+    stride: int
+    dilation: int
+    before: int
+    after: int
+    ceil_mode: bool
+
+    @property
+    def reach(self) -> int:
+        """The cells from the first tap to the last."""
+        return (self.size - 1) * self.dilation + 1
+
+    @property
+    def steps(self) -> int:
+        """The output's extent."""
+        room = self.before + self.extent + self.after - self.reach
+        if not self.ceil_mode:
+            return room // self.stride + 1
+        last = -(-room // self.stride)
+        return last if last * self.stride >= self.before + self.extent else last + 1
+
+    def cell(self, step: Any, tap: Any) -> Any:
+        """The input index under a tap, for ints or tiles."""
+        return step * self.stride + tap * self.dilation - self.before
+
+    def count(self, step: tl.Tile, *, padding: bool) -> tl.Tile:
+        """How many taps lie on the input, or on the input and its stated `padding`."""
+        low, high = (-self.before, self.extent + self.after) if padding else (0, self.extent)
+        start = self.cell(step, 0)
+        first = (tl.maximum(low - start, 0) + self.dilation - 1) // self.dilation
+        stop = (tl.minimum(high - start, self.reach) + self.dilation - 1) // self.dilation
+        return stop - first
+
+    def misses_input(self) -> bool:
+        """Whether some window has no input cell under it."""
+        if self.cell(0, self.size - 1) < 0 or self.cell(self.steps - 1, 0) >= self.extent:
+            return True
+        if self.dilation <= self.extent:
+            return False
+        # The taps of a window that starts in the padding may step over the whole input. Where
+        # they land is periodic, so if any window does that, one of the first extent + 1 does.
+        starts = (self.cell(step, 0) for step in range(min(self.steps, self.extent + 1)))
+        return any(start % self.dilation >= self.extent for start in starts)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A slide for each spatial axis, outermost first."""
+
+    slides: tuple[Slide, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(slide.size for slide in self.slides)
+
+    def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        steps = {slide.axis: slide.steps for slide in self.slides}
+        return tuple(steps.get(axis, extent) for axis, extent in enumerate(shape))
+
+    def cell(self, at: Sequence[tl.Tile], taps: Sequence[tl.Tile]) -> tuple[tl.Tile, ...]:
+        """The input's index under `taps`, for the output's index `at`."""
+        index = list(at)
+        for slide, tap in zip(self.slides, taps, strict=True):
+            index[slide.axis] = slide.cell(at[slide.axis], tap)
+        return tuple(index)
+
+    def count(self, at: Sequence[tl.Tile], *, padding: bool) -> tl.Tile:
+        """An average's divisor: the product of `Slide.count` over the axes."""
+        first, *others = (slide.count(at[slide.axis], padding=padding) for slide in self.slides)
+        return math.prod(others, start=first)
+
+
+def read_window(
+    shape: tuple[int, ...],
+    spatial: tuple[int, ...],
+    sizes: tuple[int, ...],
+    stride: object,
+    padding: object,
+    dilation: object,
+    ceil_mode: object = False,
+) -> Window:
+    """A window of `sizes` over the `spatial` axes of `shape`. With no stride, it tiles them."""
+    rank = len(spatial)
+    extents = tuple(shape[axis] for axis in spatial)
+    strides = sizes if stride is None else check.per_axis("stride", stride, rank, MAX_WINDOW)
+    dilations = check.per_axis("dilation", dilation, rank, MAX_WINDOW)
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
+    pads = _read_padding(padding, extents, reaches, strides)
+    ceil = check.flag("ceil_mode", ceil_mode)
+    window = Window(
+        tuple(
+            Slide(axis, extents[i], sizes[i], strides[i], dilations[i], *pads[i], ceil)
+            for i, axis in enumerate(spatial)
+        )
+    )
+    if any(slide.steps < 1 for slide in window.slides):
+        allowed = (
+            f"small enough, with dilation {dilations}, to fit x's spatial extent {extents} "
+            f"with padding {pads}"
+        )
+        raise check.refuse("the window", sizes, allowed)
+    check.shape("the result", window.output_shape(shape))
+    return window
+
+
+def _read_padding(
+    padding: Any, extents: Sequence[int], reaches: Sequence[int], strides: Sequence[int]
+) -> tuple[tuple[int, int], ...]:
+    """The cells before and after each spatial axis."""
+    rank = len(extents)
+    name = padding.lower() if isinstance(padding, str) else None
+    if name in ("same", "same_lower"):
+        totals = [
+            max((-(-n // stride) - 1) * stride + reach - n, 0)
+            for n, reach, stride in zip(extents, reaches, strides, strict=True)
+        ]
+        odd = name == "same_lower"
+        return tuple(((n + odd) // 2, n - (n + odd) // 2) for n in totals)
+    given = check.entries(padding)
+    if given is None:
+        given = (0 if name == "valid" else check.plain(padding),) * rank
+    pairs = tuple(check.entries(entry) or (entry, entry) for entry in given)
+    if len(pairs) != rank or not all(
+        len(pair) == 2 and all(check.is_int(n) and 0 <= n <= MAX_WINDOW for n in pair)
+        for pair in pairs
+    ):
+        allowed = (
+            f"'valid', 'same', 'same_lower', an int from 0 to {MAX_WINDOW}, or a sequence with "
+            f"an int or a (before, after) pair for each spatial axis ({rank} here)"
+        )
+        raise check.refuse("padding", padding, allowed)
+    return tuple((before, after) for before, after in pairs)

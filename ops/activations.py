@@ -1,0 +1,93 @@
+"""Activation functions, as torch.nn.functional defines them."""
+
+import math
+from collections.abc import Callable
+
+import tilecl as tl
+from tilecl.ops import _checks as check
+
+_NUMBERS = (*check.FLOATS, *check.INTEGERS)
+
+
+def _sigmoid(v: tl.Tile) -> tl.Tile:
+    return 1 / (1 + tl.exp(-v))
+
+
+def _hardsigmoid(v: tl.Tile) -> tl.Tile:
+    return tl.clip(v + 3, 0, 6) * (1 / 6)
+
+
+_FORMULAS: dict[str, Callable[[tl.Tile], tl.Tile]] = {
+    "relu": lambda v: tl.maximum(v, 0),
+    "relu6": lambda v: tl.clip(v, 0, 6),
+    "sigmoid": _sigmoid,
+    "tanh": tl.tanh,
+    "gelu": lambda v: 0.5 * v * (1 + tl.erf(v * math.sqrt(0.5))),
+    # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is cheaper and does not cancel.
+    "gelu_tanh": lambda v: v * _sigmoid(math.sqrt(8 / math.pi) * v * (1 + 0.044715 * v * v)),
+    "silu": lambda v: v / (1 + tl.exp(-v)),
+    "hardsigmoid": _hardsigmoid,
+    "hardswish": lambda v: v * _hardsigmoid(v),
+}
+
+
+@tl.op(tensors=("x",))
+def relu(x: tl.Operand) -> tl.Bound:
+    """max(x, 0)."""
+    return _bind("relu", x, _NUMBERS)
+
+
+@tl.op(tensors=("x",))
+def relu6(x: tl.Operand) -> tl.Bound:
+    """min(max(x, 0), 6)."""
+    return _bind("relu6", x, _NUMBERS)
+
+
+@tl.op(tensors=("x",))
+def sigmoid(x: tl.Operand) -> tl.Bound:
+    """1 / (1 + exp(-x))."""
+    return _bind("sigmoid", x)
+
+
+@tl.op(tensors=("x",))
+def tanh(x: tl.Operand) -> tl.Bound:
+    """The hyperbolic tangent of x."""
+    return _bind("tanh", x)
+
+
+@tl.op(tensors=("x",))
+def gelu(x: tl.Operand, approximate: str = "none") -> tl.Bound:
+    """x times the normal distribution function of x, or with "tanh" its usual approximation."""
+    exact = check.choice("approximate", approximate, ("none", "tanh")) == "none"
+    return _bind("gelu" if exact else "gelu_tanh", x)
+
+
+@tl.op(tensors=("x",))
+def silu(x: tl.Operand) -> tl.Bound:
+    """x * sigmoid(x)."""
+    return _bind("silu", x)
+
+
+@tl.op(tensors=("x",))
+def hardsigmoid(x: tl.Operand) -> tl.Bound:
+    """relu6(x + 3) / 6."""
+    return _bind("hardsigmoid", x)
+
+
+@tl.op(tensors=("x",))
+def hardswish(x: tl.Operand) -> tl.Bound:
+    """x * hardsigmoid(x)."""
+    return _bind("hardswish", x)
+
+
+@tl.kernel
+def _activate(x: tl.View, name: str) -> tl.View:
+    y = tl.empty(x.shape, x.dtype)
+    for at in tl.tile(y.shape):
+        y[at] = _FORMULAS[name](x[at])
+    return y
+
+
+def _bind(name: str, x: tl.Operand, dtypes: tuple[str, ...] = check.FLOATS) -> tl.Bound:
+    check.tensor("x", x, dtypes)
+    return _activate.bind(x, name)

@@ -1,0 +1,181 @@
+"""Depthwise and grouped convolution in 2-D, on floats or on 8-bit quantized codes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import tilecl as tl
+from tilecl.ops import _checks as check
+from tilecl.ops._activation import Activation, Bounds, activate, read_activation
+from tilecl.ops._indexing import replaced
+from tilecl.ops._integers import by_channel, rescaled, zero_point
+from tilecl.ops._layouts import Layout, read_layout
+from tilecl.ops._windows import Padding, Window, read_window
+
+#: The most products of 8-bit codes in one result, so that their sum fits TFLite's int32.
+MAX_PRODUCTS = 1 << 15
+
+_RANK = range(4, 5)
+
+
+@dataclass(frozen=True)
+class _Filters:
+    """How a weight is read. Transposed by `order`, it is [outputs, inputs / groups, KH, KW]."""
+
+    order: tuple[int, ...]
+    groups: int
+
+
+@tl.op(tensors=("x", "weight", "bias"))
+def depthwise_conv2d(
+    x: tl.Operand,
+    weight: tl.Operand,
+    bias: tl.Operand | None = None,
+    *,
+    stride: check.Ints = 1,
+    padding: Padding = 0,
+    dilation: check.Ints = 1,
+    layout: str | None = None,
+    activation: Activation = None,
+    out_quant: tl.Quant | None = None,
+) -> tl.Bound:
+    """Filter each of the C channels M times: output channel c * M + m reads input channel c.
+
+    The weight is [C * M, 1, KH, KW] with NCHW and [1, KH, KW, C * M] with NHWC. Quantized input
+    takes an int32 bias and needs `out_quant`, and the result equals TFLite's bit for bit.
+    """
+    axes = _read_operands(x, weight, layout)
+    channels = x.shape[axes.channel]
+    order, form = (0, 1, 2, 3), "[C*M, 1, KH, KW] with NCHW"
+    if axes.channel != 1:
+        order, form = (3, 0, 1, 2), "[1, KH, KW, C*M] with NHWC"
+    outputs, depth = (weight.shape[axis] for axis in order[:2])
+    if depth != 1 or (outputs % channels if channels else outputs):
+        raise check.refuse("weight's shape", weight.shape, f"{form}, where C is {channels}")
+    filters = _Filters(order, max(channels, 1))
+    return _bind(x, weight, bias, axes, filters, stride, padding, dilation, activation, out_quant)
+
+
+@tl.op(tensors=("x", "weight", "bias"))
+def conv2d(
+    x: tl.Operand,
+    weight: tl.Operand,
+    bias: tl.Operand | None = None,
+    *,
+    stride: check.Ints = 1,
+    padding: Padding = 0,
+    dilation: check.Ints = 1,
+    groups: int = 1,
+    layout: str | None = None,
+    activation: Activation = None,
+    out_quant: tl.Quant | None = None,
+) -> tl.Bound:
+    """Cross-correlate C channels with O filters, each of which reads one of `groups` parts.
+
+    The weight is [O, C / groups, KH, KW] with NCHW and [O, KH, KW, C / groups] with NHWC.
+    Quantized data follows the rule of `depthwise_conv2d`.
+    """
+    axes = _read_operands(x, weight, layout)
+    channels = x.shape[axes.channel]
+    groups = check.integer("groups", groups, 1, max(channels, 1))
+    if channels % groups or weight.shape[0] % groups:
+        allowed = f"a divisor of x's {channels} channels and of weight's {weight.shape[0]} filters"
+        raise check.refuse("groups", groups, allowed)
+    if weight.shape[axes.channel] != channels // groups:
+        form = "[O, {}, KH, KW] with NCHW" if axes.channel == 1 else "[O, KH, KW, {}] with NHWC"
+        allowed = f"{form.format(channels // groups)}, for {channels} channels in {groups} groups"
+        raise check.refuse("weight's shape", weight.shape, allowed)
+    filters = _Filters((0, axes.channel, *axes.spatial), groups)
+    return _bind(x, weight, bias, axes, filters, stride, padding, dilation, activation, out_quant)
+
+
+@tl.kernel
+def _convolve(
+    x: tl.View,
+    weight: tl.View,
+    bias: tl.View | None,
+    channel: int,
+    filters: _Filters,
+    window: Window,
+    bounds: Bounds,
+    out_quant: tl.Quant | None,
+) -> tl.View:
+    w = weight.transpose(filters.order)
+    outputs, depth = w.shape[:2]
+    y = tl.empty(replaced(window.output_shape(x.shape), channel, outputs), x.dtype, out_quant)
+    for at in tl.tile(y.shape):
+        o = at[channel]
+        k, ky, kx = tl.span(w.shape[1:])
+        c = k if filters.groups == 1 else o // (outputs // filters.groups) * depth + k
+        values = x.padded(zero_point(x))[replaced(window.cell(at, (ky, kx)), channel, c)]
+        if out_quant is None:
+            total = tl.sum(values * w[o, k, ky, kx], (k, ky, kx))
+            y[at] = activate(total if bias is None else total + bias[o], bounds)
+        else:
+            row = None if w.quant and w.quant.axis is None else o
+            gains = w[o, k, ky, kx] - by_channel(zero_point(w), row, "int32")
+            total = tl.sum((values - zero_point(x)) * gains, (k, ky, kx), dtype="int32")
+            total = total if bias is None else total + bias[o]
+            scaled = rescaled(total, _multipliers(x, w, out_quant), row)
+            y[at] = activate(scaled + out_quant.zero_point, bounds)
+    return y
+
+
+def _multipliers(x: tl.View, weight: tl.View, out_quant: tl.Quant) -> list[float]:
+    """x's scale times the weight's over the result's, rounded at the points where TFLite rounds."""
+    assert x.quant and weight.quant
+    sx, sw, sy = (np.array(q.scale, "float32", ndmin=1) for q in (x.quant, weight.quant, out_quant))
+    with np.errstate(over="ignore"):
+        product = sx * sw if weight.dtype == "uint8" else sx * sw.astype("float64")
+    return list(product.astype("float64") / sy)
+
+
+def _read_operands(x: tl.Operand, weight: tl.Operand, layout: object) -> Layout:
+    """Check the input's and the weight's ranks and types."""
+    check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=_RANK, quantized=True)
+    check.tensor("weight", weight, ranks=_RANK, per_channel=True)
+    allowed = x.dtype.name
+    if x.dtype.kind != "f":
+        for name, operand in ("x", x), ("weight", weight):
+            if operand.quant is None and operand.dtype.kind != "f":
+                raise check.refuse(f"{name}'s quant", None, f"a tl.Quant for {operand.dtype} data")
+        allowed += ", or int8 with a scale for each channel"
+    per_channel = weight.quant is not None and weight.quant.axis is not None
+    if weight.dtype != x.dtype and not (x.quant and per_channel and weight.dtype == "int8"):
+        raise check.refuse("weight's dtype", weight.dtype.name, f"x's, {allowed}")
+    return read_layout(layout, x.shape)
+
+
+def _bind(
+    x: tl.Operand,
+    weight: tl.Operand,
+    bias: tl.Operand | None,
+    axes: Layout,
+    filters: _Filters,
+    stride: object,
+    padding: object,
+    dilation: object,
+    activation: object,
+    out_quant: tl.Quant | None,
+) -> tl.Bound:
+    """Check what the two convolutions share."""
+    outputs, depth, *sizes = (weight.shape[axis] for axis in filters.order)
+    if 0 in sizes:
+        raise check.refuse("weight's shape", weight.shape, "at least 1 in height and width")
+    check.companion("bias", bias, (outputs,), "int32" if x.quant else x.dtype.name)
+    if weight.quant:
+        out_quant = check.quant("out_quant", out_quant, x.dtype)
+        if weight.quant.axis not in (None, filters.order[0]):
+            allowed = f"{filters.order[0]}, the axis of the output channels"
+            raise check.refuse("weight's quantized axis", weight.quant.axis, allowed)
+        if depth * math.prod(sizes) > MAX_PRODUCTS:
+            allowed = f"at most {MAX_PRODUCTS} weights for each output channel, when quantized"
+            raise check.refuse("weight's shape", weight.shape, allowed)
+    elif out_quant is not None:
+        raise check.refuse("out_quant", out_quant, "None, since x is not quantized")
+    stride = 1 if stride is None else stride
+    window = read_window(x.shape, axes.spatial, tuple(sizes), stride, padding, dilation)
+    check.shape("the result", replaced(window.output_shape(x.shape), axes.channel, outputs))
+    bounds = read_activation(activation, x.dtype, out_quant)
+    return _convolve.bind(x, weight, bias, axes.channel, filters, window, bounds, out_quant)

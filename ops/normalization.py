@@ -1,0 +1,93 @@
+"""Softmax and the layer norms, as torch.nn.functional defines them."""
+
+import numpy as np
+
+import tilecl as tl
+from tilecl.ops import _checks as check
+from tilecl.ops._indexing import replaced
+
+_RANKS = range(1, check.MAX_RANK + 1)
+
+
+@tl.op(tensors=("x",))
+def softmax(x: tl.Operand, dim: int = -1) -> tl.Bound:
+    """exp(x) / the sum of exp(x) along the axis `dim`."""
+    check.tensor("x", x, check.FLOATS, ranks=_RANKS)
+    return _softmax.bind(x, check.axis("dim", dim, x.ndim), False)
+
+
+@tl.op(tensors=("x",))
+def log_softmax(x: tl.Operand, dim: int = -1) -> tl.Bound:
+    """x - log(the sum of exp(x) along the axis `dim`)."""
+    check.tensor("x", x, check.FLOATS, ranks=_RANKS)
+    return _softmax.bind(x, check.axis("dim", dim, x.ndim), True)
+
+
+@tl.kernel
+def _softmax(x: tl.View, dim: int, log: bool) -> tl.View:
+    y = tl.empty(x.shape, x.dtype)
+    for row in tl.tile(replaced(x.shape, dim)):
+        k = tl.span(x.shape[dim])
+        at = (*row[:dim], k, *row[dim:])
+        shifted = x[at] - tl.max(x[at], k)
+        e = tl.exp(shifted)
+        y[at] = shifted - tl.log(tl.sum(e, k)) if log else e * (1 / tl.sum(e, k))
+    return y
+
+
+@tl.op(tensors=("x", "weight", "bias"))
+def layer_norm(
+    x: tl.Operand,
+    normalized_shape: check.Ints,
+    weight: tl.Operand | None = None,
+    bias: tl.Operand | None = None,
+    eps: float = 1e-5,
+) -> tl.Bound:
+    """(x - mean) / sqrt(variance + eps) * weight + bias, over the last axes, `normalized_shape`."""
+    rank = _read_rows(x, normalized_shape, weight, bias)
+    return _normalize.bind(x, weight, bias, rank, check.number("eps", eps), True)
+
+
+@tl.op(tensors=("x", "weight"))
+def rms_norm(
+    x: tl.Operand,
+    normalized_shape: check.Ints,
+    weight: tl.Operand | None = None,
+    eps: float | None = None,
+) -> tl.Bound:
+    """x / sqrt(the mean square + eps) * weight, over the last axes, `normalized_shape`.
+
+    With no `eps` it is the machine epsilon of the arithmetic, which is at least float32.
+    """
+    rank = _read_rows(x, normalized_shape, weight, None)
+    eps = float(np.finfo(np.promote_types(x.dtype, "float32")).eps) if eps is None else eps
+    return _normalize.bind(x, weight, None, rank, check.number("eps", eps), False)
+
+
+@tl.kernel
+def _normalize(
+    x: tl.View, weight: tl.View | None, bias: tl.View | None, rank: int, eps: float, centre: bool
+) -> tl.View:
+    y = tl.empty(x.shape, x.dtype)
+    for row in tl.tile(x.shape[:-rank]):
+        k = tl.span(x.shape[-rank:])
+        value = x[*row, *k]
+        value = value - tl.mean(value, k) if centre else value
+        value = value * tl.rsqrt(tl.mean(value * value, k) + eps)
+        value = value if weight is None else value * weight[k]
+        y[*row, *k] = value if bias is None else value + bias[k]
+    return y
+
+
+def _read_rows(
+    x: tl.Operand, normalized_shape: object, weight: tl.Operand | None, bias: tl.Operand | None
+) -> int:
+    """How many of the last axes make one row."""
+    check.tensor("x", x, check.FLOATS, ranks=_RANKS)
+    extents = check.entries(normalized_shape) or (check.plain(normalized_shape),)
+    if not all(map(check.is_int, extents)) or extents != x.shape[-len(extents) :]:
+        allowed = f"the last extent or extents of x's shape, {x.shape}"
+        raise check.refuse("normalized_shape", normalized_shape, allowed)
+    check.companion("weight", weight, extents, x.dtype.name)
+    check.companion("bias", bias, extents, x.dtype.name)
+    return len(extents)

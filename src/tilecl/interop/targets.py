@@ -1,0 +1,80 @@
+"""Reads the targets of a command: campaigns, scripts and models."""
+
+import importlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import tilecl as tl
+from tilecl.interop import campaign, script
+from tilecl.interop.campaign_format import suggest
+from tilecl.interop.layers import Model
+
+_SUFFIXES = (".toml", ".py", ".onnx", ".tflite")
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+    workloads: tuple[tl.Workload, ...]
+    #: A model file's layers with their counts, and the nodes that were skipped.
+    model: Model | None = None
+
+
+def read(
+    paths: Sequence[Path], arguments: Sequence[str] = (), dims: Mapping[str, int] | None = None
+) -> list[Target]:
+    """`arguments` go to each script, and `dims` fix the symbolic dimensions of each ONNX model."""
+    dims = dims or {}
+    for path in paths:
+        _check(path)
+    suffixes = {path.suffix.lower() for path in paths}
+    if arguments and ".py" not in suffixes:
+        raise tl.ArgumentError("the arguments after -- are for a script, and no target is one")
+    if dims and ".onnx" not in suffixes:
+        raise tl.ArgumentError("--dim is for an .onnx model, and no target is one")
+    targets = [_read(path, arguments, dims) for path in dict.fromkeys(paths)]
+    known = sorted({name for target in targets if target.model for name in target.model.dims})
+    for name in dims:
+        if name not in known:
+            advice = suggest(name, known) if known else "all dimensions are fixed"
+            raise tl.ArgumentError(f"--dim: no model has a dimension {name!r}; {advice}")
+    return targets
+
+
+def distinct(targets: Sequence[Target]) -> list[tl.Workload]:
+    """Each workload once, in the order of first appearance."""
+    return list(dict.fromkeys(workload for target in targets for workload in target.workloads))
+
+
+def _check(path: Path) -> None:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise tl.ArgumentError(f"{path}: {error.strerror}") from None
+    if path.suffix.lower() not in _SUFFIXES:
+        raise tl.ArgumentError(f"{path}: a target's name ends in one of {', '.join(_SUFFIXES)}")
+
+
+def _read(path: Path, arguments: Sequence[str], dims: Mapping[str, int]) -> Target:
+    match path.suffix.lower():
+        case ".toml":
+            return Target(path, tuple(campaign.read(path)))
+        case ".py":
+            return Target(path, tuple(script.read(path, arguments)))
+        case ".onnx":
+            model = _read_model("onnx", path, dims)
+        case _:
+            model = _read_model("tflite", path)
+    return Target(path, tuple(layer.workload for layer in model.layers), model)
+
+
+def _read_model(extra: str, path: Path, *options: object) -> Model:
+    try:
+        reader = importlib.import_module(f"tilecl.interop.{extra}_model")
+    except ModuleNotFoundError as error:
+        raise tl.ArgumentError(
+            f"{path}: reading it needs {error.name}: pip install 'tilecl[{extra}]'"
+        ) from None
+    model: Model = reader.read(path, *options)
+    return model

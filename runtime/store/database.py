@@ -85,12 +85,11 @@ class Database:
         with faults.explained(self.location):
             return sorted(map(rows.winner, found), key=_order)
 
-    def source(self, winner: Winner) -> str | None:
-        """The OpenCL C that a winner was timed with. An imported winner has none."""
+    def sources(self) -> dict[tuple[str, str], str]:
+        """The OpenCL C that winners were timed with, by device id and hash. Imports have none."""
         with self._reading() as query:
-            sql = "SELECT source FROM winners WHERE device = :device AND hash = :hash"
-            found = query(sql, {"device": winner.device.id, "hash": winner.key.hash})
-        return str(found[0][0]) if found and found[0][0] is not None else None
+            found = query("SELECT device, hash, source FROM winners WHERE source IS NOT NULL", {})
+        return {(device, digest): str(source) for device, digest, source in found}
 
     def put_winner(
         self, winner: Winner, source: str | None = None, beaten: Config | None = None

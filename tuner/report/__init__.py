@@ -1,0 +1,5 @@
+"""The HTML report of a results database: one file, with no script and nothing to fetch."""
+
+from tilecl.tuner.report.page import render
+
+__all__ = ["render"]

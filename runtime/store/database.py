@@ -297,4 +297,4 @@ def _upsert(connection: Connection, table: Table, batch: Sequence[rows.Columns])
         statement = dialect.insert(table)
         key = table.primary_key.columns.keys()
         values = {name: statement.excluded[name] for name in batch[0] if name not in key}
-        connection.execute(statement.on_conflict_do_update(key, set_=values), batch)
+        connection.execute(statement.on_conflict_do_update(index_elements=key, set_=values), batch)

@@ -30,7 +30,9 @@ class Quant:
     def __init__(self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None):
         scales, zeros = _numbers("scale", scale), _numbers("zero_point", zero_point)
         if not all(0 < value < math.inf for value in scales.flat):
-            raise ArgumentError(f"scale={reprlib.repr(scale)}: every scale must be positive and finite")
+            raise ArgumentError(
+                f"scale={reprlib.repr(scale)}: every scale must be positive and finite"
+            )
         if not all(math.isfinite(value) and value == int(value) for value in zeros.flat):
             raise ArgumentError(f"zero_point={reprlib.repr(zero_point)}: it must be a whole number")
         if axis is not None and (isinstance(axis, bool) or not hasattr(axis, "__index__")):

@@ -1,0 +1,230 @@
+"""Evaluates expressions on one block of points at a time, so that memory stays bounded."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tilecl.dsl import ir
+from tilecl.dsl.interpreter import elementwise, folding, storage
+from tilecl.dsl.ir import Axis, Expr
+
+#: The points in a block: enough to hide Python's cost, and few enough to stay in the cache.
+BLOCK = 1 << 17
+
+#: An array that broadcasts against its block's indices. A `Reduce` has a tuple, one for each part.
+Values: TypeAlias = dict[Expr, Any]
+
+
+@dataclass(frozen=True)
+class Block:
+    """Indices for some axes, each along a dimension of its own.
+
+    An inner block's dimensions go in front, so values from the outer block broadcast as they are.
+    """
+
+    indices: Mapping[Axis, np.ndarray]
+    rank: int = 0
+
+    def size(self, axes: Iterable[Axis]) -> int:
+        return math.prod(self.indices[axis].size for axis in axes)
+
+    def within(self, chosen: Mapping[Axis, np.ndarray]) -> "Block":
+        rank = self.rank + len(chosen)
+        inner = {
+            axis: indices.reshape(-1, *[1] * (rank - n - 1))
+            for n, (axis, indices) in enumerate(chosen.items())
+        }
+        return Block({**self.indices, **inner}, rank)
+
+
+#: The block that is outside all others.
+WHOLE = Block({})
+
+
+def _pieces(lengths: Sequence[int], room: int) -> Iterator[list[range]]:
+    """Boxes of at most `room` points that cover `lengths`, in row-major order."""
+    steps = []
+    for length in reversed(lengths):
+        steps.insert(0, min(length, max(room, 1)))
+        room //= length
+    starts = (range(0, length, step) for length, step in zip(lengths, steps, strict=True))
+    for corner in itertools.product(*starts):
+        yield [range(a, min(a + b, n)) for a, b, n in zip(corner, steps, lengths, strict=True)]
+
+
+def blocks(
+    axes: Sequence[Axis],
+    room: int,
+    outer: Block = WHOLE,
+    chosen: Mapping[Axis, np.ndarray] | None = None,
+) -> Iterator[Block]:
+    """Blocks inside `outer` that cover `axes`, or only the indices `chosen` on each."""
+    lengths = [len(chosen[axis]) if chosen else axis.extent for axis in axes]
+    for box in _pieces(lengths, room):
+        ranges = {axis: np.arange(r.start, r.stop) for axis, r in zip(axes, box, strict=True)}
+        yield outer.within({a: chosen[a][r] for a, r in ranges.items()} if chosen else ranges)
+
+
+class Evaluator:
+    """The values of the nodes under `roots`, given what they load and the scalars."""
+
+    def __init__(
+        self,
+        roots: Iterable[Expr],
+        sources: Mapping[ir.Buffer, storage.Source],
+        scalars: Values,
+    ) -> None:
+        self._sources, self._scalars = sources, scalars
+        self._needs: dict[Expr, tuple[Expr, ...]] = {}
+        self._plans: dict[Any, list[tuple[Expr, list[Expr]]]] = {}
+        self._kept: dict[Expr, tuple[Any, Any]] = {}
+        self._scans: list[ir.Scan] = []
+        for node in ir.walk(roots):
+            if isinstance(node, ir.Reduce):
+                self._needs[node] = self._invariant((*node.values, *node.identity), node.over)
+            elif isinstance(node, ir.Scan):
+                self._needs[node] = self._invariant(node.operands, node.over)
+                self._scans.append(node)
+
+    def cover(
+        self,
+        axes: Sequence[Axis],
+        outer: Block = WHOLE,
+        room: int | None = None,
+        chosen: Mapping[Axis, np.ndarray] | None = None,
+    ) -> Iterator[Block]:
+        """As `blocks`, leaving room for the scans, which hold their spans whole."""
+        room = BLOCK if room is None else room
+        scanned = {span for scan in self._scans for span in scan.over}
+        inner = [axis for axis in axes if axis in scanned]
+        longest = max((math.prod(s.extent for s in scan.over) for scan in self._scans), default=1)
+        rest = [axis for axis in axes if axis not in scanned]
+        for block in blocks(rest, min(room, BLOCK // longest), outer, chosen):
+            yield from blocks(inner, room // block.size(rest), block, chosen)
+
+    def values(self, roots: Sequence[Expr], block: Block, known: Values | None = None) -> list[Any]:
+        """The value of each root on `block`. The nodes in `known` are not computed again."""
+        values = dict(known or {})
+        key = tuple(roots), tuple(values)
+        if key not in self._plans:
+            self._plans[key] = self._plan(roots, values)
+        for node, finished in self._plans[key]:
+            values[node] = self._value(node, block, values)
+            for operand in finished:
+                del values[operand]
+        return [_first(values[root]) for root in roots]
+
+    def _inputs(self, node: Expr) -> tuple[Expr, ...]:
+        return self._needs.get(node, node.operands)
+
+    def _order(self, roots: Iterable[Expr], enter: Callable[[Expr], bool]) -> Iterator[Expr]:
+        """As `ir.walk`, but it leaves out what a reduction or a scan computes for itself."""
+        seen: set[Expr] = set()
+        stack = [(root, False) for root in roots]
+        while stack:
+            node, ready = stack.pop()
+            if ready:
+                yield node
+            elif node not in seen:
+                seen.add(node)
+                stack.append((node, True))
+                if enter(node):
+                    stack.extend((operand, False) for operand in reversed(self._inputs(node)))
+
+    def _invariant(self, roots: Sequence[Expr], spans: Sequence[Axis]) -> tuple[Expr, ...]:
+        """The outermost nodes under `roots` that do not vary along `spans`."""
+        varies = set(spans).intersection
+        nodes = self._order(roots, lambda node: bool(varies(node.axes)))
+        return tuple(node for node in nodes if not varies(node.axes))
+
+    def _plan(self, roots: Sequence[Expr], known: Values) -> list[tuple[Expr, list[Expr]]]:
+        """The nodes to compute, each with those whose values are not needed after it."""
+        order = [n for n in self._order(roots, lambda n: n not in known) if n not in known]
+        last = {operand: node for node in order for operand in self._inputs(node)}
+        finished: dict[Expr, list[Expr]] = {node: [] for node in order}
+        for operand in last.keys() - set(roots):
+            finished[last[operand]].append(operand)
+        return list(finished.items())
+
+    def _value(self, node: Expr, block: Block, values: Values) -> Any:
+        match node:
+            case Axis():
+                return block.indices[node]
+            case ir.Const(value=value):
+                return np.array(value, node.dtype)
+            case ir.Scalar():
+                return self._scalars[node]
+            case ir.Apply(op=op, args=args):
+                return elementwise.apply(op, node.dtype, *(_first(values[arg]) for arg in args))
+            case ir.Load(buffer=buffer, indices=indices, fill=fill):
+                at = [_first(values[index]) for index in indices]
+                other = None if fill is None else _first(values[fill])
+                return storage.load(buffer, self._sources.get(buffer), at, other)
+            case ir.Part(whole=whole, index=index):
+                return values[whole][index]
+            case ir.Reduce():
+                return self._remembered(node, node.axes, block, values, self._reduce)
+            case ir.Scan(over=over):
+                others = [axis for axis in node.axes if axis not in over]
+                sums = self._remembered(node, others, block, values, self._scan)
+                spans = [block.indices[span] for span in over]
+                flat = np.ravel_multi_index(spans, [span.extent for span in over])
+                flat = flat.reshape((1,) * (sums.ndim - flat.ndim) + flat.shape)
+                return np.take_along_axis(sums, flat, 0)[0]
+        raise AssertionError(f"{type(node).__name__} is outside a reduction's combine")
+
+    def _remembered(
+        self,
+        node: ir.Reduce | ir.Scan,
+        axes: Sequence[Axis],
+        block: Block,
+        values: Values,
+        compute: Callable[[Any, Block, Values, int], Any],
+    ) -> Any:
+        """Blocks that differ only along other axes share the result: a long row is summed once."""
+        key = block.rank, [(block.indices[a].shape, block.indices[a].tobytes()) for a in axes]
+        if node not in self._kept or self._kept[node][0] != key:
+            known = {need: values[need] for need in self._needs[node]}
+            self._kept[node] = key, compute(node, block, known, BLOCK // block.size(axes))
+        return self._kept[node][1]
+
+    def _reduce(self, node: ir.Reduce, block: Block, known: Values, room: int) -> tuple[Any, ...]:
+        def combine(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
+            sides = {p: (left, right)[p.side][p.index] for p in partials}
+            return self.values(node.combine, block, sides)
+
+        partials = [part for part in ir.walk(node.combine) if isinstance(part, ir.Partial)]
+        runs = (
+            [_flat(part, inner, node.over) for part in self.values(node.values, inner, known)]
+            for inner in self.cover(node.over, block, room)
+        )
+        return folding.reduced(node, runs, self.values(node.identity, block, known), combine)
+
+    def _scan(self, node: ir.Scan, block: Block, known: Values, room: int) -> np.ndarray:
+        runs = (
+            _flat(self.values([node.value], inner, known)[0], inner, node.over)
+            for inner in blocks(node.over, room, block)
+        )
+        return folding.scanned(node, runs)
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, tuple) else value
+
+
+def _flat(array: np.ndarray, block: Block, spans: Sequence[Axis]) -> np.ndarray:
+    """`array`, with the block's innermost `spans` as one leading dimension."""
+    shape = ((1,) * (block.rank - array.ndim) + array.shape)[len(spans) :]
+    # `cover` may have put the spans in another order, which a reduction does not mind.
+    ordered = sorted((block.indices[span] for span in spans), key=np.ndim, reverse=True)
+    return np.broadcast_to(array, (*map(len, ordered), *shape)).reshape(-1, *shape)
+
+
+def tabulate(nodes: Sequence[Expr], axes: Sequence[Axis]) -> list[np.ndarray]:
+    """The values, at every point of `axes`, of nodes that load only from tables."""
+    block = WHOLE.within({axis: np.arange(axis.extent) for axis in axes})
+    return Evaluator(nodes, {}, {}).values(nodes, block)

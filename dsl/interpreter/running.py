@@ -1,0 +1,169 @@
+"""Runs a program's loops: whole, or at a sample of their points."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilecl.dsl import ir
+from tilecl.dsl.interpreter import storage
+from tilecl.dsl.interpreter.evaluation import Evaluator, Values
+from tilecl.dsl.interpreter.storage import Source
+
+#: A sample shrinks, down to one point, to keep the reductions' points under this.
+_SAMPLE_WORK = 1 << 22
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some elements of a buffer: their row-major positions in its shape, and their values."""
+
+    positions: np.ndarray
+    values: np.ndarray
+
+
+def interpret(
+    program: ir.Program, arrays: Sequence[np.ndarray], scalars: Sequence[Any] = ()
+) -> tuple[np.ndarray, ...]:
+    """The results, for the tensor arguments and scalars in order. Arguments change in place."""
+    memory: dict[ir.Buffer, Source] = dict(zip(_arguments(program), arrays, strict=True))
+    for loop in program.loops:
+        _run(loop, memory, _typed(program, scalars))
+    return tuple(_array(memory, buffer) for buffer in program.results)
+
+
+def interpret_sample(
+    program: ir.Program,
+    arrays: Sequence[Source],
+    scalars: Sequence[Any] = (),
+    count: int = 4096,
+    seed: int = 0,
+) -> dict[ir.Buffer, Sample]:
+    """About `count` elements, corners and borders among them, of each result and updated argument.
+
+    An argument may be a function from row-major positions to values, and none is changed. Only
+    scatters, and loops whose buffers another loop writes or later reads, are run whole.
+    """
+    rng, numbers = np.random.default_rng(seed), _typed(program, scalars)
+    memory = dict(zip(_arguments(program), arrays, strict=True))
+    samples: dict[ir.Buffer, Sample] = {}
+    for number, loop in enumerate(program.loops):
+        if _stands_alone(program, number):
+            samples |= _run_sample(loop, memory, numbers, count, rng)
+            continue
+        for buffer in {store.buffer for store in loop.stores} & memory.keys():
+            memory[buffer] = _array(memory, buffer).copy()
+        _run(loop, memory, numbers)
+    for buffer in program.buffers:
+        if buffer in program.written and buffer.role != "temporary" and buffer not in samples:
+            chosen = np.ix_(*_choose(buffer.shape, count, rng))
+            flat = storage.positions(buffer, chosen).reshape(-1)
+            samples[buffer] = Sample(flat, _array(memory, buffer).take(flat))
+    return samples
+
+
+def _arguments(program: ir.Program) -> list[ir.Buffer]:
+    return [buffer for buffer in program.buffers if buffer.role == "argument"]
+
+
+def _typed(program: ir.Program, scalars: Sequence[Any]) -> Values:
+    with np.errstate(over="ignore"):
+        pairs = zip(program.scalars, scalars, strict=True)
+        return {scalar: np.array(value, scalar.dtype) for scalar, value in pairs}
+
+
+def _array(memory: dict[ir.Buffer, Source], buffer: ir.Buffer) -> np.ndarray:
+    """A buffer's contents as an array, which is made if there is none."""
+    source = memory[buffer] if buffer in memory else storage.poisoned(buffer)
+    if callable(source):
+        source = source(np.arange(buffer.size)).reshape(buffer.shape)
+    memory[buffer] = source
+    return source
+
+
+def _loaded(loop: ir.Loop) -> set[ir.Buffer]:
+    return {node.buffer for node in loop.nodes if isinstance(node, ir.Load)}
+
+
+def _computed(
+    loop: ir.Loop,
+    sources: Mapping[ir.Buffer, Source],
+    scalars: Values,
+    chosen: Mapping[tuple[ir.Axis, ...], Mapping[ir.Axis, np.ndarray]],
+) -> Iterator[tuple[ir.Store, list[np.ndarray], np.ndarray, tuple[int, ...]]]:
+    """Each store's indices and values, block by block, with the block's shape."""
+    groups: dict[tuple[ir.Axis, ...], list[ir.Store]] = {}
+    for store in loop.stores:
+        groups.setdefault(store.spans, []).append(store)
+    for spans, stores in groups.items():
+        roots = [node for store in stores for node in store.operands]
+        evaluator = Evaluator(roots, sources, scalars)
+        for block in evaluator.cover((*loop.axes, *spans), chosen=chosen.get(spans)):
+            shape = np.broadcast_shapes(*(indices.shape for indices in block.indices.values()))
+            values = iter(evaluator.values(roots, block))
+            for store in stores:
+                yield store, [next(values) for _ in store.indices], next(values), shape
+
+
+@np.errstate(all="ignore")
+def _run(loop: ir.Loop, memory: dict[ir.Buffer, Source], scalars: Values) -> None:
+    targets = {store.buffer: _array(memory, store.buffer) for store in loop.stores}
+    before = {buffer: targets[buffer].copy() for buffer in _loaded(loop) & targets.keys()}
+    for store, indices, value, shape in _computed(loop, memory | before, scalars, {}):
+        storage.store(store, targets[store.buffer], indices, value, shape)
+
+
+def _stands_alone(program: ir.Program, number: int) -> bool:
+    """Whether only this loop's plain stores write its buffers, and no later loop reads them."""
+    loop, later = program.loops[number], program.loops[number + 1 :]
+    others = {s.buffer for other in program.loops if other is not loop for s in other.stores}
+    others.update(*map(_loaded, later))
+    return not any(store.combine or store.buffer in others for store in loop.stores)
+
+
+@np.errstate(all="ignore")
+def _run_sample(
+    loop: ir.Loop,
+    memory: Mapping[ir.Buffer, Source],
+    scalars: Values,
+    count: int,
+    rng: np.random.Generator,
+) -> dict[ir.Buffer, Sample]:
+    chosen = {}
+    folds = [node for node in loop.nodes if isinstance(node, ir.Reduce | ir.Scan)]
+    for spans in dict.fromkeys(store.spans for store in loop.stores):
+        axes = (*loop.axes, *spans)
+        # More points along a span that is stored as well as reduced cost no more reductions.
+        free = [axis for axis in axes if all(axis not in f.axes or axis in f.over for f in folds)]
+        dear = [axis for axis in axes if axis not in free]
+        work = sum(math.prod(a.extent for a in {*f.axes, *f.over} - set(dear)) for f in folds)
+        picks = _choose(
+            [axis.extent for axis in dear], min(count, _SAMPLE_WORK // (work or 1)), rng
+        )
+        picks += _choose([axis.extent for axis in free], count // math.prod(map(len, picks)), rng)
+        chosen[spans] = dict(zip((*dear, *free), picks, strict=True))
+    found: dict[ir.Buffer, list[list[np.ndarray]]] = {}
+    for store, indices, value, _ in _computed(loop, memory, scalars, chosen):
+        pair = np.broadcast_arrays(storage.positions(store.buffer, indices), value)
+        found.setdefault(store.buffer, []).append([part.reshape(-1) for part in pair])
+    return {
+        buffer: Sample(*map(np.concatenate, zip(*pairs, strict=True)))
+        for buffer, pairs in found.items()
+    }
+
+
+def _choose(extents: Sequence[int], count: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """Indices for each extent, both ends among them, whose combinations number about `count`."""
+    chosen: dict[int, np.ndarray] = {}
+    for done, n in enumerate(sorted(range(len(extents)), key=extents.__getitem__)):
+        extent = extents[n]
+        if math.prod(sorted(extents)[done:]) <= count:
+            size = extent
+        else:
+            size = min(extent, max(round(count ** (1 / (len(extents) - done))), 1))
+        inner = rng.choice(max(extent - 2, 0), max(size - 2, 0), replace=False) + 1
+        chosen[n] = np.sort(np.concatenate([[extent - 1, 0][:size], inner]))
+        count //= size
+    return [chosen[n] for n in range(len(extents))]

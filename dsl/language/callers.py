@@ -1,0 +1,36 @@
+"""Finds the user's code on the stack: where an error lies, and what a variable is called."""
+
+import inspect
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+
+from tilecl.dsl.errors import KernelError, Position
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames of the kernel being traced and of its helpers, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if frame.f_globals.get("__package__") != __package__:
+            yield frame
+        elif frame.f_code.co_name == "trace":
+            return
+        frame = frame.f_back
+
+
+def user_position() -> Position | None:
+    """The line of the user's code that is running."""
+    frame = next(user_frames(), None)
+    return Position(frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def mistake(problem: str, mend: str) -> KernelError:
+    """An error at the line of the user's code that is running."""
+    return KernelError(problem, mend, user_position())
+
+
+def definition(function: Callable[..., object]) -> Position | None:
+    """The first line of a function."""
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return Position(code.co_filename, code.co_firstlineno) if code else None

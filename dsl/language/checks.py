@@ -1,0 +1,53 @@
+"""Checks the types and shapes that a kernel gives to the language."""
+
+import math
+import operator
+import reprlib
+from collections.abc import Iterable
+from typing import Any, SupportsIndex, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.language.callers import mistake
+
+Shape: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+
+#: Index arithmetic is in int64, and needs room for byte counts.
+_MOST_POINTS = 1 << 60
+
+
+def dtype_name(dtype: DTypeLike | None) -> str:
+    try:
+        name = "" if dtype is None else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = ""
+    if name not in dtypes.ALL:
+        raise mistake(
+            f"{reprlib.repr(dtype)} is not a dtype that a kernel can use",
+            f"Use one of {', '.join(dtypes.ALL)}.",
+        )
+    return name
+
+
+def is_one_extent(shape: Shape) -> bool:
+    return not isinstance(shape, Iterable) or (isinstance(shape, np.ndarray) and shape.ndim == 0)
+
+
+def extents(shape: Any) -> tuple[int, ...]:
+    """An int or a sequence of them, as a tuple."""
+    if hasattr(shape, "padded"):
+        raise mistake(f"{shape!r} is given as a shape", "Give its shape, as in x.shape.")
+    try:
+        found = tuple(map(operator.index, [shape] if is_one_extent(shape) else shape))
+    except TypeError:
+        raise mistake(
+            f"{reprlib.repr(shape)} is not a shape",
+            "Give an int or a sequence of ints, and divide with // rather than /.",
+        ) from None
+    if any(extent < 0 for extent in found):
+        raise mistake(f"the shape {found} has a negative extent", "Use max(extent, 0).")
+    if math.prod(extent or 1 for extent in found) > _MOST_POINTS:
+        raise mistake(f"the shape {found} has over 2**60 elements", "Use a smaller one.")
+    return found

@@ -1,0 +1,73 @@
+"""Tile loops and spans: where axes come from."""
+
+from collections.abc import Iterable, Iterator
+from typing import SupportsIndex, overload
+
+from tilecl.dsl.errors import KernelError, Position
+from tilecl.dsl.ir import Axis
+from tilecl.dsl.language.callers import mistake, user_position
+from tilecl.dsl.language.checks import Shape, extents, is_one_extent
+from tilecl.dsl.language.state import Scope, current
+from tilecl.dsl.language.tiles import Axes, Tile
+
+
+@overload
+def tile(shape: Iterable[SupportsIndex]) -> Iterator[tuple[Tile, ...]]: ...
+@overload
+def tile(shape: SupportsIndex) -> Iterator[Tile]: ...
+def tile(shape: Shape) -> Iterator[Tile | tuple[Tile, ...]]:
+    """A loop over independent tiles. It yields once: an axis for an int, a tuple for a sequence."""
+    current()
+    return _loop(extents(shape), is_one_extent(shape))
+
+
+def _loop(shape: tuple[int, ...], single: bool) -> Iterator[Tile | tuple[Tile, ...]]:
+    trace = current()
+    if len(trace.scopes) > 1:
+        raise mistake(
+            "a tile loop is inside another",
+            "Give one loop all the axes, as in `for i, j in tl.tile((m, n))`, "
+            "or take the inner axis whole with tl.span.",
+        )
+    trace.loop = loop = Scope(user_position())
+    trace.scopes.append(loop)
+    loop.axes, tiles = _axes(shape, "i", single)
+    try:
+        yield tiles
+    except GeneratorExit:  # the loop was dropped before its end
+        trace.abandoned = left_early(loop.position)
+        raise
+    trace.names.settle_axes()
+    trace.memory.end_loop(loop.axes, loop.position)
+    trace.scopes.pop()
+    trace.loop, loop.open = None, False
+
+
+def left_early(position: Position | None) -> KernelError:
+    return KernelError(
+        "this tile loop is left by `break` or `return`",
+        "Its body stands for all tiles at once, so let it run to its end, and return after it.",
+        position,
+    )
+
+
+@overload
+def span(extent: Iterable[SupportsIndex]) -> tuple[Tile, ...]: ...
+@overload
+def span(extent: SupportsIndex) -> Tile: ...
+def span(extent: Shape) -> Tile | tuple[Tile, ...]:
+    """An axis taken whole inside a tile, to reduce, scan or store along; a tuple for a sequence."""
+    return _axes(extents(extent), "k", is_one_extent(extent))[1]
+
+
+def _axes(shape: tuple[int, ...], stem: str, single: bool) -> tuple[tuple[Axis, ...], Tile | Axes]:
+    names = current().names
+    names.look()
+    axes = tuple(
+        Axis("int64", stem if single else f"{stem}{n}", size, stem == "k", position=user_position())
+        for n, size in enumerate(shape)
+    )
+    tiles = Axes(Tile(axis, [axis]) for axis in axes)
+    for axis, handle in zip(axes, tiles, strict=True):
+        names.want(axis, handle)
+    return axes, tiles[0] if single else tiles

@@ -1,0 +1,253 @@
+"""Records a kernel's loads, stores and loops, and holds them to the store rules."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.errors import KernelError, Position
+from tilecl.dsl.ir import Axis, Buffer, Expr, Load, Store
+from tilecl.dsl.language.callers import mistake, user_position
+from tilecl.dsl.language.graph import Graph
+from tilecl.dsl.language.regions import Region, disjoint, repeated_axes
+
+Combine: TypeAlias = Literal["add", "maximum", "minimum"]
+Indices: TypeAlias = tuple[Expr, ...]
+
+
+@dataclass
+class _Contents:
+    """What the loops so far have done to a buffer."""
+
+    position: Position | None
+    writable: bool
+    #: The elements that have no value yet.
+    missing: int
+    #: Whether it is a `tl.empty`.
+    blank: bool
+    read: bool = False
+    version: int = 0
+    #: The plain stores whose values nothing has read: to overwrite one of them is a mistake.
+    unread: list[Region] = field(default_factory=list)
+
+
+class Memory:
+    """The buffers of one trace, the loops that have ended, and the stores of the open one."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.forms = Forms()
+        self.loops: list[ir.Loop] = []
+        self._graph = graph
+        self._contents: dict[Buffer, _Contents] = {}
+        self._versions: dict[Expr, int] = {}
+        self._stores: list[Store] = []
+        self._spellings: dict[Hashable, Indices] = {}
+        self._stored: dict[tuple[Buffer, Indices], Expr] = {}
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        return list(self._contents)
+
+    def add(self, buffer: Buffer, writable: bool = True) -> None:
+        blank = buffer.role == "temporary"
+        self._contents[buffer] = _Contents(user_position(), writable, buffer.size * blank, blank)
+
+    def check_own(self, buffer: Buffer) -> None:
+        if buffer not in self._contents:
+            raise mistake(
+                f"`{buffer.name}` was kept from another kernel, or from another call of this one",
+                "Make it again in each call, or pass it as an argument.",
+            )
+
+    def check_writable(self, buffer: Buffer) -> None:
+        if buffer.role == "table":
+            raise mistake("a tl.constant is stored into", "Store into a tl.empty or a tl.full.")
+        if not self._contents[buffer].writable:
+            raise mistake(
+                f"`{buffer.name}` is stored into, but it is a NumPy array, which is read-only",
+                "Pass tl.tensor(array) to update it on the device, or store into a tl.empty.",
+            )
+        sides = zip(buffer.shape, buffer.strides, strict=True)
+        if buffer.size and any(extent > 1 and stride == 0 for extent, stride in sides):
+            raise mistake(
+                f"`{buffer.name}` is stored into, but it is broadcast: its elements share memory",
+                "Pass a tensor that is not broadcast.",
+            )
+
+    def check_filled(self, buffer: Buffer) -> None:
+        if self._contents[buffer].blank:
+            raise mistake(
+                "tl.scatter combines with what a tensor holds, and a tl.empty holds nothing",
+                "Make it with tl.full(shape, 0, dtype).",
+            )
+
+    def check_covered(self, results: list[Buffer]) -> None:
+        for buffer, contents in self._contents.items():
+            if contents.missing and (contents.read or buffer in results):
+                raise _uncovered(buffer, contents, "the kernel ends", contents.position)
+
+    def load(self, buffer: Buffer, indices: Indices, fill: Expr | None = None) -> Expr:
+        indices = self._spelled(buffer, indices)
+        if forwarded := self._stored.get((buffer, indices)):
+            return forwarded
+        version = self._contents[buffer].version
+        node = self._graph.load(buffer, indices, fill, version)
+        self._versions[node] = version
+        return node
+
+    def store(self, buffer: Buffer, indices: Indices, value: Expr) -> None:
+        indices = self._spelled(buffer, indices)
+        self._stores.append(Store(buffer, indices, value, None, user_position()))
+        self._stored[buffer, indices] = value
+
+    def scatter(self, buffer: Buffer, indices: Indices, value: Expr, combine: Combine) -> None:
+        self._stores.append(Store(buffer, indices, value, combine, user_position()))
+
+    def _spelled(self, buffer: Buffer, indices: Indices) -> Indices:
+        """The first spelling of these indices, so that `x[i + 1]` and `x[1 + i]` are one load."""
+        key = buffer, *((self.forms.of(index), frozenset(index.axes)) for index in indices)
+        return self._spellings.setdefault(key, indices)
+
+    def fill(self, buffer: Buffer, value: Expr) -> None:
+        """Give every element `value`, before the open loop if there is one."""
+        if buffer.size:
+            self.loops.append(loop := _everywhere(buffer, lambda _: value))
+            self._check_loads(loop)
+        self._contents[buffer].missing, self._contents[buffer].blank = 0, False
+
+    def copy(self, source: Buffer, order: tuple[int, ...]) -> Buffer:
+        """A new buffer, filled by a loop of its own, whose dimension n is `source`'s `order[n]`."""
+        shape = tuple(source.shape[dimension] for dimension in order)
+        target = Buffer(source.name, "temporary", source.dtype, shape, ir.contiguous_strides(shape))
+        self.add(target)
+        if target.size:
+            back = [order.index(dimension) for dimension in range(len(order))]
+            self.loops.append(
+                _everywhere(target, lambda at: self.load(source, tuple(at[n] for n in back)))
+            )
+        return target
+
+    def end_loop(self, axes: tuple[Axis, ...], position: Position | None) -> None:
+        loop = ir.Loop(axes, tuple(self._stores), position)
+        self._stores, self._stored = [], {}
+        _check_combines(loop)
+        self._check_loads(loop)
+        for store in loop.stores:
+            contents = self._contents[store.buffer]
+            contents.version += 1
+            if store.combine:
+                contents.unread.clear()
+            else:
+                self._check_store(loop, store, contents)
+        if loop.stores:
+            self._append_widened(loop)
+
+    def _check_loads(self, loop: ir.Loop) -> None:
+        written = {store.buffer for store in loop.stores}
+        places = {(store.buffer, store.indices) for store in loop.stores if not store.combine}
+        for load in (node for node in loop.nodes if isinstance(node, Load)):
+            buffer, contents = load.buffer, self._contents[load.buffer]
+            if buffer in written and (buffer, load.indices) not in places:
+                raise KernelError(
+                    f"this loop writes `{buffer.name}`, and reads it at an index that it does not "
+                    "write in the same tile, so the result would depend on the order of tiles",
+                    "Read it with the very axes of the store, or write to a new tl.empty, "
+                    "or read it in a later tile loop.",
+                    load.position,
+                )
+            if self._versions[load] != contents.version:
+                raise KernelError(
+                    f"this load from `{buffer.name}` is used after a tile loop has written to it",
+                    "Load it inside the loop that uses it, or keep the old value in a tl.empty.",
+                    load.position,
+                )
+            contents.read = True
+            if not contents.missing:
+                contents.unread.clear()
+                continue
+            forms = [self.forms.of(index) for index in load.indices]
+            if not any(region.contains(forms) for region in contents.unread):
+                raise _uncovered(buffer, contents, "it is read", load.position)
+
+    def _check_store(self, loop: ir.Loop, store: Store, contents: _Contents) -> None:
+        name = store.buffer.name
+        region = Region(store, (*loop.axes, *store.spans), tuple(map(self.forms.of, store.indices)))
+        if axes := repeated_axes(region, self.forms):
+            indexed = any(axes[0] in index.axes for index in store.indices)
+            raise KernelError(
+                f"this store may write an element of `{name}` twice: "
+                + (
+                    "its indices are not provably distinct"
+                    if indexed
+                    else "its indices do not vary"
+                )
+                + f" along `{axes[0].name}`",
+                "Give each point an element of its own, reduce over a tl.span before the store, "
+                "or use tl.scatter where indices are loaded or collide.",
+                store.position,
+            )
+        for other in contents.unread:
+            if not disjoint(region, other):
+                line = f" at line {other.store.position.line}" if other.store.position else ""
+                raise KernelError(
+                    f"this store and the one{line} may write an element of `{name}` twice",
+                    "Write disjoint parts, or choose the value with tl.where and store it once.",
+                    store.position,
+                )
+        contents.unread.append(region)
+        contents.missing = max(contents.missing - region.count, 0)
+
+    def _append_widened(self, loop: ir.Loop) -> None:
+        """Append `loop`, with scatters to narrow types going through wide temporaries.
+
+        Devices have no atomic operations on fewer than 32 bits.
+        """
+        wide: dict[Buffer, Buffer] = {}
+        for store in loop.stores:
+            narrow = store.buffer
+            if store.combine and dtypes.SIZE[narrow.dtype] < 4 and narrow not in wide:
+                strides = ir.contiguous_strides(narrow.shape)
+                name, dtype = f"{narrow.name}_wide", store.value.dtype
+                wide[narrow] = Buffer(name, "temporary", dtype, narrow.shape, strides)
+                self.add(wide[narrow])
+                self._convert(narrow, wide[narrow], self._graph.cast)
+        stores = (
+            replace(store, buffer=wide.get(store.buffer, store.buffer)) for store in loop.stores
+        )
+        self.loops.append(replace(loop, stores=tuple(stores)) if wide else loop)
+        for narrow, buffer in wide.items():
+            self._convert(buffer, narrow, self._graph.stored)
+
+    def _convert(self, source: Buffer, target: Buffer, how: Callable[[Expr, str], Expr]) -> None:
+        self.loops.append(_everywhere(target, lambda at: how(self.load(source, at), target.dtype)))
+
+
+def _everywhere(buffer: Buffer, value: Callable[[Indices], Expr]) -> ir.Loop:
+    position = user_position()
+    axes = tuple(Axis("int64", f"i{n}", extent, False) for n, extent in enumerate(buffer.shape))
+    return ir.Loop(axes, (Store(buffer, axes, value(axes), None, position),), position)
+
+
+def _check_combines(loop: ir.Loop) -> None:
+    first: dict[Buffer, Store] = {}
+    for store in loop.stores:
+        if first.setdefault(store.buffer, store).combine != store.combine:
+            raise KernelError(
+                f"this loop scatters into `{store.buffer.name}` and writes it in another way too, "
+                "so the result would depend on the order of tiles",
+                "Give each kind of store a tile loop of its own.",
+                store.position,
+            )
+
+
+def _uncovered(
+    buffer: Buffer, contents: _Contents, when: str, position: Position | None
+) -> KernelError:
+    return KernelError(
+        f"only {buffer.size - contents.missing:,} of the {buffer.size:,} elements of "
+        f"`{buffer.name}` have been written when {when}",
+        "Store every element first, as `for i in tl.tile(y.shape)` does, "
+        "or make it with tl.full, which gives the others a value.",
+        position,
+    )

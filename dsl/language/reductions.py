@@ -1,0 +1,246 @@
+"""The reductions and the scan."""
+
+import builtins
+import math
+import reprlib
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from numpy.typing import DTypeLike
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.ir import Axis, Expr
+from tilecl.dsl.language import functions
+from tilecl.dsl.language.arithmetic import common_type, operate, typed
+from tilecl.dsl.language.callers import mistake, user_position
+from tilecl.dsl.language.checks import dtype_name
+from tilecl.dsl.language.state import Scope, current
+from tilecl.dsl.language.tiles import Tile, Value, axes_of, node_of, operand_of
+
+Over: TypeAlias = Tile | Sequence[Tile]
+Mask: TypeAlias = "Value | None"
+Type: TypeAlias = "DTypeLike | None"
+
+
+def sum(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The sum over a span or a tuple of spans. Integers and bools are summed in 64 bits."""
+    return _simple("add", tile, over, where, dtype or _total_type(_tile(tile)))
+
+
+def prod(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The product. Integers and bools are multiplied in 64 bits."""
+    return _simple("mul", tile, over, where, dtype or _total_type(_tile(tile)))
+
+
+def max(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The greatest value, or a NaN if there is one, or `tl.lowest` if none is selected."""
+    return _simple("maximum", tile, over, where, dtype or _tile(tile).dtype)
+
+
+def min(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The least value, or a NaN if there is one, or `tl.highest` if none is selected."""
+    return _simple("minimum", tile, over, where, dtype or _tile(tile).dtype)
+
+
+def any(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """Whether any selected value is nonzero."""
+    return _simple("maximum", tile, over, where, "bool").astype(dtype or "bool")
+
+
+def all(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """Whether every selected value is nonzero."""
+    return _simple("minimum", tile, over, where, "bool").astype(dtype or "bool")
+
+
+def mean(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The sum, divided by the number of values selected. That of integers is float32."""
+    values = _tile(tile)
+    count = _count(_spans(over)) if where is None else sum(_tile(where).astype("bool"), over)
+    result = dtype_name(dtype or ("float64" if values.dtype == "float64" else "float32"))
+    if result not in dtypes.FLOATS:
+        total = sum(values, over, where, result)
+        count = _tile(count).astype("uint64" if result == "uint64" else "int64")
+        return ((total + functions.where(total < 0, count - 1, 0)) // count).astype(result)
+    # A 64-bit sum of narrower integers is exact. One of 64-bit integers might wrap.
+    exact = dtype is None and values.dtype.itemsize < 8
+    total = sum(values, over, where, None if exact else dtypes.widened(result))
+    return (total.astype(dtypes.widened(result)) / count).astype(result)
+
+
+def argmax(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The row-major position of the first NaN or greatest value, or 0 if none is selected."""
+    return _position("maximum", _tile(tile), over, where).astype(dtype or "int64")
+
+
+def argmin(tile: Value, over: Over, where: Mask = None, dtype: Type = None) -> Tile:
+    """The row-major position of the first NaN or least value, or 0 if none is selected."""
+    return _position("minimum", _tile(tile), over, where).astype(dtype or "int64")
+
+
+def cumsum(tile: Value, over: Over) -> Tile:
+    """The inclusive running sum along a span, or along several in row-major order."""
+    values, spans = _tile(tile), _spans(over)
+    node = node_of(values.astype(_total_type(values)))
+    if _count(spans) > 1:
+        node = current().graph.node(ir.Scan, node.dtype, node, spans)
+    return Tile(node, values._axes.union(spans))
+
+
+def reduce(tiles: Any, over: Over, combine: Callable[[Any, Any], Any], identity: Any) -> Any:
+    """Reduce a tile, or a tuple of them, by an associative and commutative `combine(a, b)`.
+
+    `combine` may meet `identity` on either side, or on both.
+    """
+    if not isinstance(tiles, tuple | list):
+        return reduce([tiles], over, lambda a, b: [combine(a[0], b[0])], [identity])[0]
+    graph, spans = current().graph, _spans(over)
+    values = [operand_of(tile) for tile in tiles]
+    start = [operand_of(part) for part in _parts("identity", identity, len(values))]
+    if axes_of(identity):
+        raise mistake("the identity of tl.reduce varies along an axis", "Give a number.")
+    types = [common_type(pair) for pair in zip(values, start, strict=True)]
+    while True:
+        combined = _trace_combine(combine, types)
+        # A part that starts as an int, such as a count, may come out of `combine` as a float.
+        wider = [common_type([graph.const(0, t), c]) for t, c in zip(types, combined, strict=True)]
+        if wider == types:
+            break
+        types = wider
+    nodes, combines, identities = (
+        tuple(typed(graph, part, dtype) for part, dtype in zip(parts, types, strict=True))
+        for parts in (values, combined, start)
+    )
+    axes = axes_of(tiles).difference(spans)
+    return tuple(Tile(node, axes) for node in _reduced(nodes, spans, combines, identities))
+
+
+def _trace_combine(combine: Callable[[Any, Any], Any], types: list[str]) -> list[Expr | ir.Number]:
+    trace, scope = current(), Scope(user_position())
+    trace.scopes.append(scope)
+    sides = (
+        tuple(Tile(_partial(dtype, side, n), ()) for n, dtype in enumerate(types))
+        for side in (0, 1)
+    )
+    parts = _parts("the result of combine", combine(*sides), len(types))
+    combined = [operand_of(part) for part in parts]
+    trace.scopes.pop()
+    scope.open = False
+    nodes = ir.walk(part for part in combined if isinstance(part, Expr))
+    if not builtins.all(isinstance(n, ir.Partial | ir.Const | ir.Scalar | ir.Apply) for n in nodes):
+        raise mistake(
+            "the combine function of tl.reduce uses a load, an axis or a reduction",
+            "It may use only its two arguments, numbers and tl.Scalar values. "
+            "Apply anything else to the tiles before they are reduced.",
+        )
+    return combined
+
+
+def _parts(what: str, parts: object, count: int) -> Sequence[object]:
+    if not isinstance(parts, tuple | list) or len(parts) != count or not count:
+        raise mistake(
+            f"tl.reduce has {count} tiles, but {what} is {reprlib.repr(parts)}",
+            "Give one value for each tile, in a tuple.",
+        )
+    return parts
+
+
+def _tile(value: Value) -> Tile:
+    operand = operand_of(value)
+    return Tile(typed(current().graph, operand, common_type([operand])), axes_of([value]))
+
+
+def _total_type(tile: Tile) -> str:
+    return {"f": tile.dtype.name, "u": "uint64"}.get(tile.dtype.kind, "int64")
+
+
+def _spans(over: Over) -> tuple[Axis, ...]:
+    spans: list[Axis] = []
+    for item in over if isinstance(over, tuple | list) else [over]:
+        node = node_of(item) if isinstance(item, Tile) else None
+        if not isinstance(node, Axis):
+            raise mistake(
+                f"over={reprlib.repr(item)} is not a span",
+                "Make one with k = tl.span(extent), index with it, and give k itself.",
+            )
+        if not node.span or node in spans:
+            current().names.look()
+            if node.span:
+                raise mistake(f"the span `{node.name}` is in `over` twice", "Give it once.")
+            raise mistake(
+                f"`{node.name}` is a tile axis, and cannot be reduced: tiles are independent",
+                "Leave it out of tl.tile, and make it with tl.span inside the loop.",
+            )
+        spans.append(node)
+    return tuple(spans)
+
+
+def _count(spans: Sequence[Axis]) -> int:
+    return math.prod(span.extent for span in spans)
+
+
+def _partial(dtype: str, side: int, index: int = 0) -> Expr:
+    return current().graph.node(ir.Partial, dtype, side, index)
+
+
+def _identity(op: str, dtype: str) -> ir.Number:
+    ends = {"maximum": functions.lowest(dtype), "minimum": functions.highest(dtype)}
+    return ends.get(op, op == "mul")
+
+
+def _reduced(
+    values: tuple[Expr, ...],
+    spans: tuple[Axis, ...],
+    combine: tuple[Expr, ...],
+    identity: tuple[Expr, ...],
+) -> tuple[Expr, ...]:
+    if not spans or not _count(spans):
+        return identity if spans else values
+    graph = current().graph
+    whole = graph.node(ir.Reduce, values[0].dtype, values, spans, combine, identity)
+    return whole, *(graph.node(ir.Part, values[n].dtype, whole, n) for n in range(1, len(values)))
+
+
+def _simple(op: str, tile: Value, over: Over, where: Mask, dtype: DTypeLike) -> Tile:
+    graph, spans, result = current().graph, _spans(over), dtype_name(dtype)
+    node = node_of(_tile(tile).astype(result))
+    identity = graph.const(_identity(op, result), node.dtype)
+    if where is not None:
+        node = operate(graph, "where", operand_of(where), node, identity)
+    # Along a span that the value lacks, a sum is a product, and a maximum is the value itself.
+    lacked = [span for span in spans if span not in node.axes and span.extent and op != "mul"]
+    carried = tuple(span for span in spans if span not in lacked)
+    combine = operate(graph, op, _partial(node.dtype, 0), _partial(node.dtype, 1))
+    (node,) = _reduced((node,), carried, (combine,), (identity,))
+    if op == "add" and lacked and result != "bool" and _count(carried):
+        node = graph.apply(
+            "mul", node, graph.cast(graph.const(_count(lacked), "int64"), node.dtype)
+        )
+    return Tile(node, axes_of([tile, where]).difference(spans)).astype(result)
+
+
+def _position(op: str, values: Tile, over: Over, where: Mask) -> Tile:
+    spans = _spans(over)
+    count, axes = _count(spans), axes_of([values, where]).difference(spans)
+    if count <= 1:
+        return Tile(current().graph.const(0, "int64"), axes)
+    flat = Tile(spans[0], spans[:1])
+    for span in spans[1:]:
+        flat = flat * span.extent + Tile(span, [span])
+    flat = flat.astype("int32" if dtypes.holds("int32", 0, count) else "int64")
+    values = values.astype("int32" if values.dtype == "bool" else values.dtype)
+    worst = _identity(op, values.dtype.name)
+    if where is not None:
+        values, flat = functions.where(where, values, worst), functions.where(where, flat, count)
+
+    def better(a: tuple[Tile, Tile], b: tuple[Tile, Tile]) -> tuple[Tile, Tile]:
+        (x, first), (y, second) = a, b
+        wins, holds = (x > y, x >= y) if op == "maximum" else (x < y, x <= y)
+        nan = functions.isnan(x)
+        keep = ((first < second) & (holds | nan)) | wins | (nan & ~functions.isnan(y))
+        return functions.where(keep, x, y), functions.where(keep, first, second)
+
+    _, found = reduce((values, flat), over, better, (worst, count))
+    if where is not None:
+        found = functions.where(found == count, 0, found)
+    # The clip changes nothing, but proves the position in range when it is used as an index.
+    return functions.clip(found, 0, count - 1)

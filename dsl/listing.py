@@ -1,0 +1,78 @@
+"""A program as text, for people to read."""
+
+from tilecl.dsl import ir
+
+
+def listing(program: ir.Program) -> str:
+    """The buffers and scalars, then each loop with one line for each node."""
+    lines = [f"kernel {program.name}"]
+    for buffer in program.buffers:
+        contiguous = buffer.strides == ir.contiguous_strides(buffer.shape)
+        strides = "" if contiguous else f" strides {buffer.strides}"
+        lines.append(f"  {buffer.role} {buffer.name}: {buffer.dtype}{list(buffer.shape)}{strides}")
+    lines += [f"  scalar {scalar.name}: {scalar.dtype}" for scalar in program.scalars]
+    for loop in program.loops:
+        lines.append(f"  tile {_bounded(loop.axes) or '()'}")
+        lines += [f"    {line}" for line in _body(loop)]
+    if program.results:
+        lines.append(f"  return {', '.join(buffer.name for buffer in program.results)}")
+    return "\n".join(lines)
+
+
+def axes_in(loop: ir.Loop) -> tuple[ir.Axis, ...]:
+    """A loop's tile axes, then its spans in the order of their first use."""
+    axes = dict.fromkeys(loop.axes)
+    for node in loop.nodes:
+        if isinstance(node, ir.Axis):
+            axes[node] = None
+        elif isinstance(node, ir.Reduce | ir.Scan):
+            axes.update(dict.fromkeys(node.over))
+    return tuple(axes)
+
+
+def _bounded(axes: tuple[ir.Axis, ...]) -> str:
+    return ", ".join(f"{axis.name} < {axis.extent}" for axis in axes)
+
+
+def _body(loop: ir.Loop) -> list[str]:
+    spans = axes_in(loop)[len(loop.axes) :]
+    lines = [f"span {_bounded(spans)}"] if spans else []
+    names: dict[ir.Expr, str] = {}
+
+    def text(nodes: tuple[ir.Expr, ...]) -> str:
+        return ", ".join(names[node] if node in names else _leaf(node) for node in nodes)
+
+    for node in loop.nodes:
+        match node:
+            case ir.Load(buffer=buffer, indices=indices, fill=fill):
+                value = f"{buffer.name}[{text(indices)}]" + (
+                    f" else {text((fill,))}" if fill else ""
+                )
+            case ir.Apply(op=op, args=args):
+                value = f"{op}({text(args)})"
+            case ir.Reduce(values=values, over=over, combine=combine, identity=identity):
+                value = f"reduce ({text(values)}) over ({text(over)})"
+                value += f" by ({text(combine)}) from ({text(identity)})"
+            case ir.Part(whole=whole, index=index):
+                value = f"part {index} of {names[whole]}"
+            case ir.Scan(value=operand, over=over):
+                value = f"scan {text((operand,))} over ({text(over)})"
+            case _:
+                continue
+        names[node] = f"%{len(names)}"
+        lines.append(f"{names[node]}: {node.dtype} = {value}")
+    for store in loop.stores:
+        how = f"{store.combine}=" if store.combine else "="
+        lines.append(f"{store.buffer.name}[{text(store.indices)}] {how} {text((store.value,))}")
+    return lines
+
+
+def _leaf(node: ir.Expr) -> str:
+    match node:
+        case ir.Axis(name=name) | ir.Scalar(name=name):
+            return name
+        case ir.Partial(side=side, index=index):
+            return f"{('left', 'right')[side]}.{index}"
+        case ir.Const(value=value):
+            return repr(value)
+    raise AssertionError(f"{type(node).__name__} is not a leaf")

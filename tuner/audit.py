@@ -1,0 +1,114 @@
+"""`bench` and `verify`: time and check the configs that calls would use, and store nothing."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from statistics import median
+from typing import TypeVar
+
+from tilecl.runtime import dispatch
+from tilecl.runtime.device import Device
+from tilecl.runtime.workload import Workload
+from tilecl.tuner.placement import Crews, listed, place, subject_of
+from tilecl.tuner.results import Benchmark, Verdict
+from tilecl.tuner.timing import copy_time_us
+from tilecl.tuner.trial.faults import describe
+from tilecl.tuner.workers.crew import Crew
+
+Finding = TypeVar("Finding", Benchmark, Verdict)
+
+#: How many elements of each output the interpreter checks. Smaller outputs are checked whole.
+_VERIFY_SAMPLE, _BENCH_SAMPLE = 1 << 17, 256
+
+
+def bench(
+    workloads: Workload | Iterable[Workload],
+    *,
+    device: Device | int | str | None = None,
+    progress: Callable[[Benchmark], object] | None = None,
+) -> list[Benchmark]:
+    """Times each workload's default config beside the one that a call would use now.
+
+    `progress` is called with each result. One that failed has an `error`, and the others go on.
+    """
+    with Crews(2) as crews:
+        pairs = [(workload, place(workload, device)) for workload in listed(workloads)]
+        found = (_bench(crews.of(device), workload, device) for workload, device in pairs)
+        return list(_reported(found, progress))
+
+
+def verify(
+    workloads: Workload | Iterable[Workload],
+    *,
+    device: Device | int | str | None = None,
+    progress: Callable[[Verdict], object] | None = None,
+) -> list[Verdict]:
+    """Checks the config that a call of each workload would use against the interpreter."""
+    pairs = [(workload, place(workload, device)) for workload in listed(workloads)]
+    with Crews(2 * len(pairs)) as crews:
+        return list(_reported(_verdicts(crews, pairs), progress))
+
+
+def _reported(
+    findings: Iterable[Finding], progress: Callable[[Finding], object] | None
+) -> Iterator[Finding]:
+    for finding in findings:
+        if progress:
+            progress(finding)
+        yield finding
+
+
+def _bench(crew: Crew, workload: Workload, device: Device) -> Benchmark:
+    result = Benchmark(name=workload.name, signature=workload.signature, device=device.name)
+    try:
+        choice = dispatch.decide(workload._call, device._record)
+        result = replace(result, origin=choice.origin, config=choice.config)
+        subject = subject_of(workload, device._record)
+        crew.start()
+        copy_time = copy_time_us(subject.bytes_moved, crew.copy_gbps)
+        configs = [workload._trace.space(device._limits).default]
+        configs += [choice.config] if choice.config not in configs else []
+        builds = [crew.build(subject, config, vital=True) for config in configs]
+        expectation = crew.expect(subject, _BENCH_SAMPLE)
+        candidates = [build.result() for build in builds]
+        crew.establish(subject, expectation.result(), candidates[0])
+        crew.recheck(candidates[-1])
+        times = [median(rounds) for rounds in crew.race(candidates)]
+    except Exception as error:
+        crew.abandon()
+        return replace(result, error=describe(error))
+    return replace(result, default_time_us=times[0], time_us=times[-1], copy_time_us=copy_time)
+
+
+def _verdicts(crews: Crews, pairs: Iterable[tuple[Workload, Device]]) -> Iterator[Verdict]:
+    """Nothing is timed, so later workloads build while earlier ones are checked."""
+    begun: deque[Callable[[], Verdict]] = deque()
+    for workload, device in pairs:
+        crew = crews.of(device)
+        begun.append(_begin_verifying(crew, workload, device))
+        if len(begun) > crew.builders:
+            yield begun.popleft()()
+    yield from (finish() for finish in begun)
+
+
+def _begin_verifying(crew: Crew, workload: Workload, device: Device) -> Callable[[], Verdict]:
+    """Starts the work in the pool, and returns what finishes it."""
+    verdict = Verdict(name=workload.name, signature=workload.signature, device=device.name)
+    try:
+        choice = dispatch.decide(workload._call, device._record)
+    except Exception as error:
+        return partial(replace, verdict, error=describe(error))
+    verdict = replace(verdict, origin=choice.origin, config=choice.config)
+    subject = subject_of(workload, device._record)
+    build = crew.build(subject, choice.config, vital=True)
+    expectation = crew.expect(subject, _VERIFY_SAMPLE)
+
+    def finish() -> Verdict:
+        try:
+            crew.establish(subject, expectation.result(), build.result(), timed=False)
+        except Exception as error:
+            return replace(verdict, error=describe(error))
+        return verdict
+
+    return finish

@@ -1,0 +1,211 @@
+"""One workload on one kind of device in a campaign: all that is read and stored for it."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from tilecl.dsl.compiler import VERSION
+from tilecl.runtime import dispatch
+from tilecl.runtime.store import reader
+from tilecl.runtime.store.database import Database
+from tilecl.runtime.store.location import Name
+from tilecl.runtime.store.records import OK, DeviceRecord, Search, Trial, Winner
+from tilecl.runtime.workload import Workload
+from tilecl.tuner.job import Effort, Failure, Job, News, Outcome
+from tilecl.tuner.placement import subject_of
+from tilecl.tuner.results import Finished, Progress, Result, Started, Tried
+from tilecl.tuner.timing import copy_time_us
+
+_NEAREST_SHAPES = 3
+
+
+@dataclass(frozen=True)
+class Campaign:
+    """What the entries of one call of `tune` share."""
+
+    database: Database
+    db: Name
+    seed: int
+    force: bool
+    progress: Progress
+    #: The device and the key of each search that it has begun. `force` applies once to each.
+    begun: set[tuple[str, str]] = field(default_factory=set)
+    #: The winners that it has found, oldest first.
+    winners: list[Winner] = field(default_factory=list)
+
+
+class Entry:
+    """`index` is the place of its result."""
+
+    def __init__(
+        self,
+        campaign: Campaign,
+        index: int,
+        workload: Workload,
+        device: DeviceRecord,
+        effort: Effort,
+    ) -> None:
+        self.campaign, self.index, self.workload = campaign, index, workload
+        self.device, self.effort = device, effort
+        self.result: Result | None = None
+        self._search: Search | None = None
+        self._trials: list[Trial] = []
+
+    @property
+    def place(self) -> tuple[str, str]:
+        return self.device.id, self.workload._key.hash
+
+    def seconds_to_go(self) -> float:
+        """How long it should take, which is infinite if only a number of trials limits it."""
+        stored = self.campaign.database.winner(self.device, self.workload._key)
+        if stored and self._satisfied_by(stored):
+            return 0.0
+        search = self._resumable(stored)
+        return max(0.0, self.effort.seconds - (search.seconds if search else 0.0))
+
+    def begin(self) -> Job | None:
+        """The search that is still to do. None if the workload is skipped."""
+        campaign, key = self.campaign, self.workload._key
+        stored = campaign.database.winner(self.device, key)
+        if stored and self._satisfied_by(stored):
+            _serve(stored)
+            self._publish("skipped", stored, stored.trials, stored.seconds)
+            return None
+        search = self._resumable(stored) or campaign.database.begin_search(
+            self.device, key, VERSION
+        )
+        campaign.begun.add(self.place)
+        self._search, self._trials = search, list(search.trials)
+        nearest = reader.nearest(self.device, key, _NEAREST_SHAPES, campaign.db)
+        # The same kernel in another type or with another window often wants much the same config.
+        kin = [w for w in campaign.winners if (w.device, w.key.name) == (self.device, key.name)]
+        self._job = Job(
+            subject_of(self.workload, self.device),
+            self.effort,
+            campaign.seed,
+            search.trials,
+            stored.config if stored and self._fresh(stored) else None,
+            tuple(winner.config for winner in (*nearest, *kin[::-1][:_NEAREST_SHAPES])),
+        )
+        started = Started(
+            index=self.index,
+            name=self.workload.name,
+            signature=self.workload.signature,
+            device=self.device.name,
+            resumed_trials=len(search.trials),
+        )
+        campaign.progress(started)
+        return self._job
+
+    def take(self, news: News) -> None:
+        match news:
+            case Outcome():
+                self._crown(news)
+            case Failure(reason=reason):
+                self._finish(replace(self._result("failed"), error=reason))
+            case _:
+                self._add(news)
+
+    def interrupt(self) -> None:
+        """Stores the best config so far, if a search is under way."""
+        timed = [(trial.time_us, trial) for trial in self._trials if trial.time_us]
+        if timed and not self.result:
+            time, best = min(timed, key=lambda entry: entry[0])
+            # The default is the first config to be timed.
+            seconds = min(self._trials[-1].seconds, self.effort.seconds)
+            self._store(Outcome(best.config, "", time, timed[0][0], None, seconds), raced=False)
+
+    def _fresh(self, winner: Winner) -> bool:
+        return not winner.stale(VERSION, self.device.driver)
+
+    def _forced(self) -> bool:
+        return self.campaign.force and self.place not in self.campaign.begun
+
+    def _satisfied_by(self, winner: Winner) -> bool:
+        had_enough = self.effort.share(winner.seconds, winner.trials) == 1
+        return had_enough and self._fresh(winner) and not self._forced()
+
+    def _resumable(self, stored: Winner | None) -> Search | None:
+        search = self.campaign.database.search(self.device, self.workload._key, VERSION)
+        if search is None or self._forced():
+            return None
+        # A stale winner starts a new search, and only that one may be resumed.
+        outdated = stored and not self._fresh(stored) and search.started_at < stored.tuned_at + 1
+        return None if outdated else search
+
+    def _add(self, trials: Sequence[Trial]) -> None:
+        assert self._search
+        self.campaign.database.add_trials(self._search, trials)
+        first = len(self._trials) + 1
+        self._trials += trials
+        best = min((trial.time_us for trial in self._trials if trial.time_us), default=None)
+        for count, trial in enumerate(trials, first):
+            event = Tried(
+                index=self.index,
+                config=trial.config,
+                time_us=trial.time_us,
+                fault=None if trial.status == OK else trial.status,
+                reason=trial.reason,
+                trials=count,
+                best_time_us=best,
+                fraction=self.effort.share(trial.seconds, count),
+            )
+            self.campaign.progress(event)
+
+    def _crown(self, outcome: Outcome) -> None:
+        winner = self._store(outcome, raced=True)
+        self.campaign.winners.append(winner)
+        self._publish("tuned", winner, len(self._trials), outcome.seconds)
+
+    def _store(self, outcome: Outcome, raced: bool) -> Winner:
+        winner = Winner(
+            self.device,
+            self.workload._key,
+            outcome.config,
+            outcome.time_us,
+            outcome.default_time_us,
+            outcome.seconds,
+            len(self._trials),
+            VERSION,
+            self._job.subject.bytes_moved,
+            outcome.copy_gbps,
+        )
+        beaten = self._job.incumbent if raced else None
+        stored = self.campaign.database.put_winner(winner, outcome.source or None, beaten)
+        _serve(stored)
+        return stored
+
+    def _publish(
+        self, status: Literal["tuned", "skipped"], winner: Winner, trials: int, seconds: float
+    ) -> None:
+        result = replace(
+            self._result(status),
+            config=winner.config,
+            time_us=winner.time_us,
+            default_time_us=winner.default_time_us,
+            copy_time_us=copy_time_us(winner.bytes_moved, winner.copy_gbps),
+            trials=trials,
+            seconds=seconds,
+        )
+        self._finish(result)
+
+    def _result(self, status: Literal["tuned", "skipped", "failed"]) -> Result:
+        return Result(
+            name=self.workload.name,
+            signature=self.workload.signature,
+            device=self.device.name,
+            status=status,
+            trials=len(self._trials),
+            failures=dict(Counter(trial.status for trial in self._trials if trial.status != OK)),
+        )
+
+    def _finish(self, result: Result) -> None:
+        self.result = result
+        self.campaign.progress(Finished(index=self.index, result=result))
+
+
+def _serve(winner: Winner) -> None:
+    """Makes later calls in this process use a winner, whichever database holds it."""
+    reader.remember(winner)
+    dispatch.answers.forget()

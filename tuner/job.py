@@ -1,0 +1,54 @@
+"""One workload's search as plain values: what is asked, and what came of it."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilecl.runtime.store.records import Config, Trial
+from tilecl.tuner.trial.subject import Subject
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A search ends at whichever limit comes first. Either may be infinite."""
+
+    seconds: float = math.inf
+    trials: float = math.inf
+
+    def share(self, seconds: float, trials: int) -> float:
+        """How much of it has been made, from 0 to 1."""
+        return min(1.0, max(seconds / self.seconds, trials / self.trials))
+
+
+@dataclass(frozen=True)
+class Job:
+    """`effort` counts the `history`: the stored trials that the search goes on from."""
+
+    subject: Subject
+    effort: Effort
+    seed: int
+    history: tuple[Trial, ...] = ()
+    #: The stored winner, if it is fresh.
+    incumbent: Config | None = None
+    #: The winners of other shapes, compilers or drivers.
+    hints: tuple[Config, ...] = ()
+
+
+@dataclass(frozen=True)
+class Outcome:
+    config: Config
+    source: str
+    time_us: float
+    default_time_us: float
+    copy_gbps: float | None
+    #: The effort made, history included.
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Failure:
+    reason: str
+
+
+#: What a running search reports.
+News: TypeAlias = list[Trial] | Outcome | Failure

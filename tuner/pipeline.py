@@ -1,0 +1,221 @@
+"""Runs one search: configs flow from the study through the compile pool to the timer."""
+
+import logging
+import math
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import zip_longest
+from typing import Any
+
+from tilecl.dsl.errors import DeviceError
+from tilecl.dsl.schedule.space import Space
+from tilecl.runtime.store.records import OK, Config, Trial
+from tilecl.tuner import finals
+from tilecl.tuner.job import Failure, Job, News, Outcome
+from tilecl.tuner.search.study import Study
+from tilecl.tuner.trial.faults import Fault, describe
+from tilecl.tuner.workers.builder import Candidate
+from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.workers.timer import Measured
+
+_log = logging.getLogger("tilecl")
+
+#: How many elements of each output of the default config the interpreter checks.
+_SAMPLE = 2048
+#: After this many configs in a row whose code was seen before, there is no more to find.
+_MAX_REPEATS = 100
+#: How long a CPU may overrun its budget to finish a round of builds.
+_GRACE_SECONDS = 3.0
+
+
+def search(crew: Crew, job: Job) -> Iterator[News]:
+    """Yields trials as they end, and last the `Outcome`, or the `Failure` that stopped it."""
+    try:
+        crew.start()
+        copy_gbps = crew.copy_gbps
+        pipeline = _Pipeline(crew, job)
+        default = pipeline.set_up()
+        yield from pipeline.run()
+        crew.abandon()
+        yield _conclude(crew, job, pipeline, default, copy_gbps)
+    except Exception as error:
+        _log.debug("%s failed", job.subject.program.name, exc_info=True)
+        crew.abandon()
+        yield Failure(describe(error))
+
+
+def _conclude(
+    crew: Crew, job: Job, pipeline: "_Pipeline", default: Candidate, copy_gbps: float | None
+) -> Outcome:
+    # The overrun of the last round is not credited, so that a longer budget always adds trials.
+    seconds = max(min(pipeline.elapsed(), job.effort.seconds), pipeline.earlier_seconds)
+    start = time.perf_counter()
+    rivals = [pipeline.candidate(config) for config in finals.finalists(pipeline.trials)]
+    incumbent = pipeline.candidate(pipeline.space.fit(job.incumbent)) if job.incumbent else None
+    winner, time_us, default_us = finals.decide(crew, default, incumbent, rivals)
+    pipeline.spent["finals"] = time.perf_counter() - start
+    _log.debug(
+        "%s: %d trials and %d repeats; %.1f us from %.1f; seconds in all processes: %s",
+        job.subject.program.name,
+        len(pipeline.trials) - len(job.history),
+        pipeline.repeats,
+        time_us,
+        default_us,
+        ", ".join(f"{step} {spent:.2f}" for step, spent in pipeline.spent.items()),
+    )
+    return Outcome(winner.config, winner.compiled.source, time_us, default_us, copy_gbps, seconds)
+
+
+class _Pipeline:
+    """Keeps every builder busy. On a CPU it works in rounds, so that nothing runs beside timing."""
+
+    def __init__(self, crew: Crew, job: Job) -> None:
+        self._began = time.perf_counter()
+        self._crew, self._job = crew, job
+        self.earlier_seconds = max((trial.seconds for trial in job.history), default=0.0)
+        self.space = Space(job.subject.program, job.subject.limits)
+        self.trials = list(job.history)
+        self.repeats = 0
+        #: Seconds by step, for the log.
+        self.spent: dict[str, float] = defaultdict(float)
+
+        self._building: dict[Future[Candidate], Config] = {}
+        self._built: deque[Candidate] = deque()
+        self._timing: dict[Future[Measured], Candidate] = {}
+        self._passed: list[Candidate] = []
+        #: By the hash of their code: the times of finished trials, and configs that wait for one.
+        self._times = {trial.source_hash: trial.time_us for trial in job.history}
+        self._twins: dict[str, list[Config]] = {}
+        self._repeats_in_a_row = 0
+
+    def elapsed(self) -> float:
+        return self.earlier_seconds + time.perf_counter() - self._began
+
+    def set_up(self) -> Candidate:
+        """Checks the default config against the interpreter, while the first seeds build."""
+        crew, job, space = self._crew, self._job, self.space
+        expectation = crew.expect(job.subject, _SAMPLE)
+        default = crew.build(job.subject, space.default, vital=True)
+        # The likeliest come first, as a CPU's budget may allow for only a few.
+        rivals = zip_longest(job.hints, space.guesses())
+        seeds = [space.default, job.incumbent, *(config for pair in rivals for config in pair)]
+        history = [(trial.config, trial.time_us) for trial in job.history]
+        self._study = Study(space, job.seed, [c for c in seeds if c is not None], history)
+        if all(space.fit(trial.config) != space.default for trial in job.history):
+            self._study.ask()
+            self._building[default] = space.default
+        if not crew.cpu:
+            self._propose()
+        try:
+            crew.establish(job.subject, expectation.result(), default.result())
+        except Fault as fault:
+            raise DeviceError(f"the default config failed: {fault}") from None
+        self.spent["setting up"] = time.perf_counter() - self._began
+        self.spent["interpreting"] = expectation.result().seconds
+        return default.result()
+
+    def run(self) -> Iterator[list[Trial]]:
+        cpu, effort = self._crew.cpu, self._job.effort
+        # However short the budget, what is proposed first is tried.
+        self._propose()
+        least = len(self.trials) + min(2, self._in_flight())
+        while self._in_flight():
+            left = effort.seconds - self.elapsed() + (_GRACE_SECONDS if cpu else 0)
+            if len(self.trials) < least or (cpu and not self._building):
+                left = math.inf
+            elif left <= 0:
+                return
+            while self._built and not (cpu and self._building):
+                candidate = self._built.popleft()
+                self._timing[self._crew.measure(candidate, self._best_us())] = candidate
+            futures: list[Future[Any]] = [*self._building, *self._timing]
+            wait(futures, None if left == math.inf else left, FIRST_COMPLETED)
+            if cpu:
+                wait(self._timing)
+            if ended := self._collect():
+                start = time.perf_counter()
+                yield ended
+                self.spent["storing"] += time.perf_counter() - start
+            if self.elapsed() < effort.seconds and not (cpu and self._in_flight()):
+                self._propose()
+
+    def candidate(self, config: Config) -> Future[Candidate]:
+        """The program of a config, which is built again if it comes from an earlier run."""
+        for candidate in self._passed:
+            if candidate.config == config:
+                future: Future[Candidate] = Future()
+                future.set_result(candidate)
+                return future
+        return self._crew.build(self._job.subject, self.space.fit(config))
+
+    def _in_flight(self) -> int:
+        return len(self._building) + len(self._built) + len(self._timing)
+
+    def _best_us(self) -> float:
+        return min(filter(None, self._times.values()), default=math.inf)
+
+    def _propose(self) -> None:
+        start = time.perf_counter()
+        builders = self._crew.builders
+        # Proposals that wait in line know less than later ones would.
+        room = min(builders + 4, self._job.effort.trials - len(self.trials))
+        while (
+            sum(not future.done() for future in self._building) < builders
+            and self._in_flight() < room
+            and self._repeats_in_a_row < _MAX_REPEATS
+            and (config := self._study.ask()) is not None
+        ):
+            known = {*self._times, *self._twins}
+            self._building[self._crew.build(self._job.subject, config, known)] = config
+        self.spent["proposing"] += time.perf_counter() - start
+
+    def _collect(self) -> list[Trial]:
+        stored = len(self.trials)
+        for build in [future for future in self._building if future.done()]:
+            config = self._building.pop(build)
+            try:
+                self._take(build.result())
+            except Fault as fault:
+                self._finish(config, "", fault)
+        for timing in [future for future in self._timing if future.done()]:
+            candidate = self._timing.pop(timing)
+            try:
+                measured = timing.result()
+            except Fault as fault:
+                self._finish(candidate.config, candidate.hash, fault)
+                continue
+            self.spent["loading"] += measured.load_seconds
+            self.spent["checking"] += measured.check_seconds
+            self.spent["timing"] += measured.time_seconds
+            self._passed.append(candidate)
+            self._finish(candidate.config, candidate.hash, measured.time_us)
+        return self.trials[stored:]
+
+    def _take(self, candidate: Candidate) -> None:
+        """Sends new code on to the timer. Code that was seen before costs no trial."""
+        self.spent["generating"] += candidate.generate_seconds
+        self.spent["building"] += candidate.build_seconds
+        if candidate.hash in self._times:
+            self._study.tell(candidate.config, self._times[candidate.hash])
+        elif candidate.hash in self._twins:
+            self._twins[candidate.hash].append(candidate.config)
+        else:
+            self._twins[candidate.hash] = []
+            self._built.append(candidate)
+            self._repeats_in_a_row = 0
+            return
+        self.repeats += 1
+        self._repeats_in_a_row += 1
+
+    def _finish(self, config: Config, code: str, result: float | Fault) -> None:
+        if isinstance(result, Fault):
+            trial = Trial(config, result.kind, None, result.reason, code, self.elapsed())
+            _log.debug("%s: %s, in %s", result.kind, result.reason, config)
+        else:
+            trial = Trial(config, OK, result, "", code, self.elapsed())
+        self.trials.append(trial)
+        self._times[code] = trial.time_us
+        for twin in (config, *self._twins.pop(code, ())):
+            self._study.tell(twin, trial.time_us)

@@ -1,0 +1,46 @@
+"""Which device each workload runs on, and the crew of each device."""
+
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
+
+from tilecl.dsl.errors import ArgumentError
+from tilecl.runtime.device import Device, find
+from tilecl.runtime.store.records import DeviceRecord
+from tilecl.runtime.workload import Workload
+from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.workers.crew import Crew
+
+
+def listed(workloads: Workload | Iterable[Workload]) -> list[Workload]:
+    found = list(workloads) if isinstance(workloads, Iterable) else [workloads]
+    for workload in found:
+        if not isinstance(workload, Workload):
+            raise ArgumentError(
+                "workloads must be Workloads, as `with tl.capture() as workloads:` gives, "
+                f"not {type(workload).__name__}."
+            )
+    return found
+
+
+def place(workload: Workload, device: Device | int | str | None) -> Device:
+    """The device asked for, else the one in use, else the one that the workload was called on."""
+    return workload._target() if device is None else find(device)
+
+
+def subject_of(workload: Workload, device: DeviceRecord) -> Subject:
+    program, scalars = workload._program, tuple(workload._scalars)
+    return Subject(program, device.limits, scalars, workload._samples, workload._misaligned)
+
+
+class Crews(ExitStack):
+    """Crews that start when first needed, and end together. None has more than `builders`."""
+
+    def __init__(self, builders: int | None = None) -> None:
+        super().__init__()
+        self._builders = builders
+        self._crews: dict[Device, Crew] = {}
+
+    def of(self, device: Device) -> Crew:
+        if device not in self._crews:
+            self._crews[device] = self.enter_context(closing(Crew(device, self._builders)))
+        return self._crews[device]

@@ -1,0 +1,1 @@
+"""Chooses which config to try next. Nothing here touches a device."""

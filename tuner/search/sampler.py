@@ -1,0 +1,147 @@
+"""An Optuna sampler that changes a knob or two of the best configs, guided by a model."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from optuna import Study
+from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
+from optuna.samplers import BaseSampler
+from optuna.trial import FrozenTrial, TrialState
+
+from tilecl.tuner.search.grid import Grid, Point
+from tilecl.tuner.search.model import Floats, Model
+
+#: Until it has this many points, seeds included, the search draws them at random.
+_FIRST_POINTS = 10
+#: The model's cost grows with the cube of its points, so it sees only the best and the latest.
+_BEST_POINTS, _LATEST_POINTS = 80, 48
+_PARENTS = 6
+_MOVES = 200
+#: Fitting a point to the space is the dear step, so each proposal fits only a few.
+_FITS = 6
+_CANDIDATES = 200
+
+
+class Exhausted(Exception):
+    """No config can be found that has not been proposed."""
+
+
+class NeighbourSampler(BaseSampler):
+    """Proposes only legal configs, and none twice, however many trials are still running."""
+
+    def __init__(self, grid: Grid, seed: int | Sequence[int]) -> None:
+        self._grid = grid
+        self._rng = np.random.default_rng(seed)
+        self._model = Model(grid)
+        self._points: dict[int, Point] = {}
+        self._fitted: set[Point] = set()
+        self._candidates: list[Point] = []
+        # Many knobs have no effect near a given point. These counts steer moves away from them.
+        self._tried = np.ones(len(grid.sizes))
+        self._worked = np.array([float(size > 1) for size in grid.sizes])
+        self.distributions: dict[str, BaseDistribution] = {
+            name: IntDistribution(0, size - 1) if ordered else CategoricalDistribution(range(size))
+            for name, size, ordered in zip(grid.names, grid.sizes, grid.ordered, strict=True)
+        }
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self.distributions
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
+    ) -> Any:
+        raise AssertionError(f"{param_name} is not a knob of this space")
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        times: dict[Point, float] = {}
+        pending: list[Point] = []
+        for other in study.get_trials(deepcopy=False):
+            if other.number == trial.number or other.state == TrialState.FAIL:
+                continue
+            if other.number not in self._points:
+                self._points[other.number] = tuple(other.params[name] for name in self._grid.names)
+            if other.state == TrialState.RUNNING:
+                pending.append(self._points[other.number])
+            else:
+                times[self._points[other.number]] = other.value or math.inf
+        return dict(zip(self._grid.names, self._propose(times, pending), strict=True))
+
+    def _propose(self, times: dict[Point, float], pending: list[Point]) -> Point:
+        seen = {*times, *pending}
+        if len(seen) < _FIRST_POINTS or min(times.values(), default=math.inf) == math.inf:
+            return self._random(seen)
+        ranked = sorted(times, key=times.__getitem__)
+        points = list(dict.fromkeys([*ranked[:_BEST_POINTS], *list(times)[-_LATEST_POINTS:]]))
+        self._model.learn(points, _scores(np.array([times[point] for point in points])), pending)
+
+        fresh = self._neighbours(ranked[:_PARENTS], seen)
+        fresh.append(self._grid.sample(self._rng))
+        candidates = [
+            point for point in dict.fromkeys(self._candidates + fresh) if point not in seen
+        ]
+        if not candidates:
+            return self._random(seen)
+        order = np.argsort(-self._model.promise(candidates), kind="stable")
+        best, *self._candidates = (candidates[index] for index in order[:_CANDIDATES])
+        return best
+
+    def _random(self, seen: set[Point]) -> Point:
+        for _ in range(200):
+            if (point := self._grid.sample(self._rng)) not in seen:
+                return point
+        raise Exhausted
+
+    def _neighbours(self, parents: list[Point], seen: set[Point]) -> list[Point]:
+        """The legal points nearest to the most promising of many random moves."""
+        moves = {
+            point: move
+            for point, move in self._moves(parents).items()
+            if point not in seen and point not in self._fitted
+        }
+        if not moves:
+            return []
+        points = list(moves)
+        found: list[Point] = []
+        for index in np.argsort(-self._model.promise(points), kind="stable")[:_FITS]:
+            point = points[index]
+            knobs = moves[point]
+            fitted = self._grid.fit(point, keep=knobs[0])
+            self._fitted.add(point)
+            self._tried[knobs] += 1
+            self._worked[knobs] += [fitted[knob] == point[knob] for knob in knobs]
+            found.append(fitted)
+        return found
+
+    def _moves(self, parents: list[Point]) -> dict[Point, list[int]]:
+        """Points one to three knobs away from a parent, each with the knobs that changed."""
+        if not self._worked.any():
+            return {}
+        rng, sizes = self._rng, np.array(self._grid.sizes)
+        odds = 1 / np.arange(1, len(parents) + 1)
+        points = np.array(parents)[rng.choice(len(parents), _MOVES, p=odds / odds.sum())]
+        odds = self._worked / self._tried
+        knobs = rng.choice(len(sizes), (_MOVES, 3), p=odds / odds.sum())
+        # Knobs interact: a larger item tile may gain only with a smaller work-group.
+        counts = rng.choice([1, 2, 3], _MOVES, p=[0.5, 0.4, 0.1])
+        for turn in range(3):
+            rows = np.flatnonzero(counts > turn)
+            knob = knobs[rows, turn]
+            # Some changes go to the next choice, up or down.
+            near = rng.choice([-1, 1], len(rows))
+            step = np.where(rng.random(len(rows)) < 0.3, near, rng.integers(1, sizes[knob]))
+            points[rows, knob] = (points[rows, knob] + step) % sizes[knob]
+        changes = zip(points.tolist(), knobs.tolist(), counts.tolist(), strict=True)
+        return {tuple(point): changed[:count] for point, changed, count in changes}
+
+
+def _scores(times: Floats) -> Floats:
+    """Speed and rank together: speed tells the fast from the slow, and rank parts close rivals."""
+    slower = np.searchsorted(np.sort(-times), -times)
+    scores: Floats = times.min() / times + slower / len(times)
+    return scores

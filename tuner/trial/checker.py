@@ -1,0 +1,96 @@
+"""Checks runs: the first against the interpreter, and the rest against the first."""
+
+import numpy as np
+import pyopencl as cl
+
+from tilecl.dsl import ir
+from tilecl.dsl.dtypes import SIZE
+from tilecl.dsl.interpreter import Sample
+from tilecl.tuner.timing import Stopwatch
+from tilecl.tuner.trial import data
+from tilecl.tuner.trial.compare import Comparer
+from tilecl.tuner.trial.expectation import Expectation
+from tilecl.tuner.trial.faults import Fault
+from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.tolerance import Tolerance, roundings
+
+#: Bytes that outputs are filled with. No right value looks like both.
+POISONS = (0xDB, 0x79)
+
+
+class Checker:
+    """Takes `first` as the reference if it agrees with the interpreter. A bad run is a `Fault`."""
+
+    def __init__(
+        self,
+        memory: Memory,
+        comparer: Comparer,
+        stopwatch: Stopwatch,
+        expectation: Expectation,
+        first: Bound,
+    ) -> None:
+        self._memory, self._comparer, self._stopwatch = memory, comparer, stopwatch
+        program = memory.subject.program
+        self._contents = data.make(memory.subject, expectation.recipe)
+        memory.fill(self._contents)
+        self._run(first, POISONS[1])
+
+        against_interpreter = roundings(program, interpreted=True)
+        between_configs = roundings(program, interpreted=False)
+        self._references: dict[ir.Buffer, tuple[cl.Buffer, Tolerance]] = {}
+        for number, sample in expectation.samples.items():
+            buffer = program.buffers[number]
+            bound = against_interpreter[buffer].tolerance(sample.values, len(sample.values))
+            self._check_sample(buffer, sample, bound)
+            bound = between_configs[buffer].tolerance(sample.values, buffer.size)
+            self._references[buffer] = memory.regions[buffer].snapshot(), bound
+
+    def check(self, run: Bound, poison: int) -> float:
+        """Checks one run, and gives its time."""
+        time = self._run(run, poison)
+        for buffer, (reference, bound) in self._references.items():
+            actual = self._memory.regions[buffer].memory
+            found = self._comparer.compare(actual, reference, buffer.dtype, bound, poison)
+            # A wrong byte may look like the poison by chance, but a whole wide value hardly can.
+            if found.unwritten > (0 if SIZE[buffer.dtype] > 2 else found.wrong // 2):
+                count = found.unwritten
+                raise Fault(
+                    "unwritten", f"it left {count} or more values of {buffer.name} unwritten"
+                )
+            if found.wrong > bound.outliers:
+                raise Fault("wrong", f"{found.wrong} or more values of {buffer.name} are wrong")
+        return time
+
+    def reset(self) -> None:
+        """Makes all the data again, since a faulty run may have written anywhere."""
+        self._memory.fill(self._contents)
+        self._memory.queue.finish()
+
+    def _run(self, run: Bound, poison: int) -> float:
+        regions = self._memory.regions
+        for buffer in self._memory.subject.program.written:
+            if buffer.role == "argument":
+                regions[buffer].write(self._contents[buffer])
+            else:
+                regions[buffer].poison(poison)
+        for region in run.scratch:
+            region.poison(poison)
+        time = self._stopwatch.batch(lambda: run(0), 1)
+        for region in (*regions.values(), *run.scratch):
+            if breach := region.breach():
+                raise Fault("stray", breach)
+        return time
+
+    def _check_sample(self, buffer: ir.Buffer, sample: Sample, bound: Tolerance) -> None:
+        region = self._memory.regions[buffer]
+        places = region.first + data.offsets(buffer, sample.positions) * SIZE[buffer.dtype]
+        actual = self._comparer.gather(region.memory, places, buffer.dtype)
+        misses = np.flatnonzero(bound.misses(actual, sample.values))
+        if len(misses) > bound.outliers:
+            miss = misses[0]
+            index = [int(i) for i in np.unravel_index(sample.positions[miss], buffer.shape)]
+            raise Fault(
+                "wrong",
+                f"{buffer.name}{index} is {actual[miss]}, and the interpreter gives "
+                f"{sample.values[miss]}; {len(misses)} of {len(actual)} checked values differ",
+            )

@@ -1,0 +1,64 @@
+"""A workload on a device, as the plain values that a worker needs to run it."""
+
+import math
+import pickle
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecl.dsl import ir
+from tilecl.dsl.dtypes import SIZE
+from tilecl.dsl.limits import Limits
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """Buffers are named by their places in `program.buffers`."""
+
+    program: ir.Program
+    limits: Limits
+    scalars: tuple[ir.Number, ...]
+    #: The recorded values of small integer arguments.
+    samples: Mapping[int, NDArray[np.generic]]
+    misaligned: frozenset[int]
+
+    @cached_property
+    def bytes_moved(self) -> int:
+        """The least traffic of one call: what it reads of its arguments, and what it writes."""
+        reads: Counter[ir.Buffer] = Counter()
+        writes: Counter[ir.Buffer] = Counter()
+        for loop in self.program.loops:
+            for node in loop.nodes:
+                if isinstance(node, ir.Load) and node.buffer.role == "argument":
+                    reads[node.buffer] += math.prod(axis.extent for axis in node.axes)
+            for store in loop.stores:
+                if store.buffer.role != "temporary":
+                    writes[store.buffer] += math.prod(a.extent for a in (*loop.axes, *store.spans))
+        return sum(
+            min(count, _distinct(buffer)) * SIZE[buffer.dtype]
+            for buffer, count in (*reads.items(), *writes.items())
+        )
+
+    @cached_property
+    def _pickled(self) -> bytes:
+        fields = self.program, self.limits, self.scalars, self.samples, self.misaligned
+        return pickle.dumps(fields)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # It travels with every request, so each end converts it only once.
+        return _unpickled, (self._pickled,)
+
+
+@lru_cache(maxsize=4)
+def _unpickled(pickled: bytes) -> Subject:
+    return Subject(*pickle.loads(pickled))
+
+
+def _distinct(buffer: ir.Buffer) -> int:
+    """How many elements it has, leaving out those that a broadcast repeats."""
+    return math.prod(n for n, stride in zip(buffer.shape, buffer.strides, strict=True) if stride)

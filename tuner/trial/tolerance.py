@@ -1,0 +1,129 @@
+"""How far two right answers may differ, worked out from the program that computes them."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecl.dsl import ir
+from tilecl.dsl.dtypes import FLOATS
+
+#: Float operations whose result is one of their operands, or as exact.
+_EXACT = {"where", "maximum", "minimum", "neg", "abs", "cast", "floor", "ceil", "rint"}
+#: Those that drivers may compute a few units in the last place away from NumPy.
+_LIBRARY = {"div", "pow", "sqrt", "rsqrt", "exp", "log", "tanh", "erf", "sin", "cos"}
+#: Those whose result leaps when an operand moves by one unit in the last place.
+_STEPS = {"floor", "ceil", "rint", "floordiv", "mod"}
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """All but `outliers` elements must be within `absolute + relative * abs(expected)`."""
+
+    relative: float = 0.0
+    absolute: float = 0.0
+    outliers: int = 0
+
+    def misses(
+        self, actual: NDArray[np.generic], expected: NDArray[np.generic]
+    ) -> NDArray[np.bool]:
+        """Which elements are out of bounds."""
+        if expected.dtype.kind != "f":
+            return np.asarray(actual != expected)
+        wide = actual.astype(np.float64), expected.astype(np.float64)
+        return ~np.isclose(*wide, self.relative, self.absolute, equal_nan=True)
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """What rounding has done to a value."""
+
+    #: The coarsest precision in which it was computed. 0 if it is exact.
+    epsilon: float = 0.0
+    #: The most terms in a sum on the way to it.
+    terms: int = 1
+    #: Whether its last bits may differ in a way that a comparison or an integer could see.
+    unsteady: bool = False
+    #: Whether one has seen them, so that a few elements may differ by any amount.
+    leaps: bool = False
+    #: The precision of a narrow float that it was stored in on the way.
+    narrowed: float = 0.0
+
+    def __or__(self, other: "Rounding") -> "Rounding":
+        return Rounding(
+            max(self.epsilon, other.epsilon),
+            max(self.terms, other.terms),
+            self.unsteady or other.unsteady,
+            self.leaps or other.leaps,
+            max(self.narrowed, other.narrowed),
+        )
+
+    def tolerance(self, expected: NDArray[np.generic], count: int) -> Tolerance:
+        """The bound on `count` elements, given some that are typical of them."""
+        outliers = 1 + count // 200 if self.leaps else 0
+        if expected.dtype.kind != "f" or not self.epsilon:
+            return Tolerance(outliers=outliers)
+        sizes = np.abs(expected.astype(np.float64))
+        sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
+        # A result near 0 has the error of the larger terms that cancelled in it.
+        typical = float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
+        error = self.epsilon * (64 + 4 * min(math.sqrt(self.terms), 512)) + 4 * self.narrowed
+        stored = np.finfo(expected.dtype.name)
+        # Devices may flush subnormal results, though not when they store a float16.
+        least = stored.smallest_subnormal if stored.bits == 16 else stored.smallest_normal
+        return Tolerance(error + float(stored.eps), error * typical + float(least), outliers)
+
+
+def roundings(program: ir.Program, *, interpreted: bool) -> dict[ir.Buffer, Rounding]:
+    """The rounding in each written buffer, between two configs or one and the interpreter."""
+    stored: dict[ir.Buffer, Rounding] = {}
+    for loop in program.loops:
+        found: dict[ir.Expr, Rounding] = {}
+        for node in loop.nodes:
+            rounding = stored.get(node.buffer) if isinstance(node, ir.Load) else None
+            rounding = rounding or Rounding()
+            for operand in node.operands:
+                rounding |= _as_used(operand, found[operand], node)
+            found[node] = _after(node, rounding, interpreted)
+        for store in loop.stores:
+            rounding = stored.get(store.buffer, Rounding())
+            for operand in store.operands:
+                rounding |= found[operand]
+            if store.combine == "add" and store.buffer.dtype in FLOATS:
+                terms = math.prod(axis.extent for axis in (*loop.axes, *store.spans))
+                rounding |= Rounding(_epsilon(store.buffer.dtype), terms, unsteady=True)
+            stored[store.buffer] = rounding
+    return stored
+
+
+def _as_used(operand: ir.Expr, rounding: Rounding, user: ir.Expr) -> Rounding:
+    if rounding.epsilon and operand.dtype == "float16" and user.dtype != "float16":
+        rounding = replace(rounding, narrowed=_epsilon("float16"))
+    op = user.op if isinstance(user, ir.Apply) else None
+    if rounding.unsteady and operand.dtype in FLOATS and op != "isnan":
+        # The position in an argmax is a part of its reduction.
+        return replace(rounding, leaps=rounding.leaps or user.dtype not in FLOATS or op in _STEPS)
+    return rounding
+
+
+def _after(node: ir.Expr, rounding: Rounding, interpreted: bool) -> Rounding:
+    match node:
+        case ir.Apply(op=op, dtype=dtype) if dtype in FLOATS:
+            if op not in _EXACT or (op == "cast" and rounding.epsilon and dtype != "float16"):
+                return rounding | Rounding(_epsilon(dtype), unsteady=interpreted and op in _LIBRARY)
+        case ir.Scan(over=over) if node.dtype in FLOATS:
+            return rounding | _summed(node.dtype, over)
+        case ir.Reduce(over=over):
+            for part in ir.walk(node.combine):
+                if isinstance(part, ir.Apply) and part.dtype in FLOATS and part.op not in _EXACT:
+                    return rounding | _summed(part.dtype, over)
+    return rounding
+
+
+def _summed(dtype: str, over: tuple[ir.Axis, ...]) -> Rounding:
+    return Rounding(_epsilon(dtype), math.prod(axis.extent for axis in over), unsteady=True)
+
+
+def _epsilon(dtype: str) -> float:
+    return float(np.finfo(dtype).eps)

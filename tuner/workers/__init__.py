@@ -1,0 +1,1 @@
+"""The processes that build and run candidates, so that no fault in one reaches the user."""

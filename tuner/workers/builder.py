@@ -1,0 +1,95 @@
+"""The work of the compile pool: from a config to a built program."""
+
+import hashlib
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import pyopencl as cl
+
+from tilecl.dsl.compiled import Compiled
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.errors import IllegalConfig
+from tilecl.runtime import hardware
+from tilecl.runtime.store.records import Config
+from tilecl.tuner.trial.expectation import Expectation, expect
+from tilecl.tuner.trial.faults import Fault, describe
+from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.subject import Subject
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A config's program. Configs with the same `hash` are the same code, launched alike."""
+
+    config: Config
+    compiled: Compiled
+    hash: str
+    #: None where the driver's own cache serves better.
+    binary: bytes | None = None
+    generate_seconds: float = 0.0
+    build_seconds: float = 0.0
+
+    def load(self, queue: cl.CommandQueue) -> "cl._Program | None":
+        """Its program in this queue's context. One that launches nothing has none."""
+        if not self.compiled.launches:
+            return None
+        code, options = self.binary or self.compiled.source, " ".join(self.compiled.options)
+        try:
+            return hardware.build(queue.context, queue.device, code, options)
+        except cl.Error as error:
+            raise Fault("build", describe(error)) from None
+
+
+class Builder:
+    """Lives in a worker process. `device` is a place in the list of usable devices."""
+
+    def __init__(self, device: int) -> None:
+        self._device = hardware.usable()[device]
+        self._queue = cl.CommandQueue(cl.Context([self._device]))
+        self._last: cl._Program | None = None
+        self._memory: Memory | None = None
+
+    def expect(self, subject: Subject, count: int) -> Expectation:
+        return expect(subject, count)
+
+    def generate(self, subject: Subject, config: Config) -> Compiled:
+        return compile_program(subject.program, subject.limits, config, subject.misaligned)
+
+    def build(self, subject: Subject, config: Config, known: Collection[str]) -> Candidate:
+        """Generates a config's code, and builds it unless its hash is among the `known`."""
+        start = time.perf_counter()
+        try:
+            compiled = self.generate(subject, config)
+        except IllegalConfig as error:
+            raise Fault("illegal", describe(error)) from None
+        except Exception as error:
+            raise Fault("build", f"no code could be generated: {describe(error)}") from None
+        generated = time.perf_counter()
+        digest = hashlib.sha256(_without_comments(compiled).encode()).hexdigest()[:16]
+        candidate = Candidate(config, compiled, digest, generate_seconds=generated - start)
+        self._last = None if digest in known else candidate.load(self._queue)
+        binary = None
+        # To give a binary, PoCL would compile each kernel once more.
+        if self._last and not hardware.pocl_version(self._device):
+            (binary,) = self._last.get_info(cl.program_info.BINARIES)
+        return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
+
+    def rehearse(self, subject: Subject, compiled: Compiled) -> None:
+        """Launches what was last built. A CPU's driver does most of its compiling only then."""
+        if self._last is None:
+            return
+        if self._memory is None or self._memory.subject is not subject:
+            self._memory = None  # frees the old before the new is made
+            self._memory = Memory(self._queue, subject, 1)
+        try:
+            Bound(self._memory, compiled, self._last)(0)
+            self._queue.finish()
+        except cl.Error as error:
+            raise Fault("launch", describe(error)) from None
+
+
+def _without_comments(compiled: Compiled) -> str:
+    """All that decides what the device does. A comment may spell out the config."""
+    code = [line for line in compiled.source.splitlines() if not line.lstrip().startswith("//")]
+    return repr(replace(compiled, source="\n".join(code)))

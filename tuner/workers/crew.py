@@ -1,0 +1,172 @@
+"""The worker processes of one device, which last through a campaign: many build, and one times."""
+
+import logging
+import os
+import queue
+import time
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from tilecl.dsl.errors import DeviceError
+from tilecl.runtime.device import Device, devices
+from tilecl.runtime.store.records import Config
+from tilecl.tuner.trial.expectation import Expectation
+from tilecl.tuner.trial.faults import Fault
+from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.workers.builder import Builder, Candidate
+from tilecl.tuner.workers.process import Worker
+from tilecl.tuner.workers.timer import Measured, Timer
+
+Answer = TypeVar("Answer")
+
+_log = logging.getLogger("tilecl")
+
+#: A candidate hangs if its build, or its run, takes this long beyond what its size explains.
+BUILD_SECONDS, RUN_SECONDS = 60.0, 10.0
+#: The limit on each step that a workload cannot do without.
+_SETUP_SECONDS = 600.0
+
+
+class Crew:
+    """Calls that return a `Future` run in the background. A candidate's failure is a `Fault`."""
+
+    def __init__(self, device: Device, builders: int | None = None) -> None:
+        self.cpu = device._limits.cpu
+        most = _pool_size(self.cpu)
+        self.builders = min(builders or most, most)
+        place = [found._cl for found in devices()].index(device._cl)
+        self._timer = Worker(partial(Timer, place))
+        self._pool = [Worker(partial(Builder, place)) for _ in range(self.builders)]
+        self._idle: queue.SimpleQueue[Worker[Builder]] = queue.SimpleQueue()
+        self._busy: set[Worker[Builder]] = set()
+        self._building = ThreadPoolExecutor(self.builders, "tilecl-build")
+        self._timing = ThreadPoolExecutor(1, "tilecl-time")
+        self._futures: list[Future[Any]] = []
+        self._setup: tuple[Subject, Expectation, Candidate, bool] | None = None
+        self._reference_seconds = 0.0
+        for worker in self._pool:
+            self._idle.put(worker)
+
+    def close(self) -> None:
+        for threads in (self._building, self._timing):
+            threads.shutdown(wait=False, cancel_futures=True)
+        workers: list[Worker[Any]] = [self._timer, *self._pool]
+        # A GPU's driver takes its time over each process that ends.
+        with ThreadPoolExecutor(len(workers)) as threads:
+            threads.map(Worker.close, workers)
+
+    def start(self) -> None:
+        """Waits until every worker is ready, so that no budget pays for it."""
+        if not self._timer.running:
+            start = time.perf_counter()
+            starts = [self._building.submit(worker.start) for worker in self._pool]
+            for future in (self._timing.submit(self._timer.start), *starts):
+                future.result()
+            _log.debug("started %d workers in %.2f s", len(starts) + 1, time.perf_counter() - start)
+
+    @cached_property
+    def copy_gbps(self) -> float | None:
+        """The speed of a large copy, or None if the device has no room for one."""
+        try:
+            return self._timing.submit(self._timer.call, _SETUP_SECONDS, Timer.copy_gbps).result()
+        except Fault as fault:
+            _log.debug("the copy speed is unknown: %s", fault)
+            return None
+
+    def expect(self, subject: Subject, count: int) -> Future[Expectation]:
+        """What the interpreter gives for about `count` elements of each output."""
+        return self._on_builder(lambda w: w.call(_SETUP_SECONDS, Builder.expect, subject, count))
+
+    def build(
+        self, subject: Subject, config: Config, known: Collection[str] = (), *, vital: bool = False
+    ) -> Future[Candidate]:
+        """A config's program. A `vital` one gets all the time that it could need."""
+
+        def work(worker: Worker[Builder]) -> Candidate:
+            seconds = _SETUP_SECONDS if vital else BUILD_SECONDS
+            built = worker.call(seconds, Builder.build, subject, config, known)
+            if not self.cpu:
+                return built
+            start = time.perf_counter()
+            seconds = _SETUP_SECONDS if vital else self._patience(built)
+            worker.call(seconds, Builder.rehearse, subject, built.compiled)
+            return replace(built, build_seconds=built.build_seconds + time.perf_counter() - start)
+
+        return self._on_builder(work)
+
+    def establish(
+        self, subject: Subject, expectation: Expectation, first: Candidate, *, timed: bool = True
+    ) -> None:
+        """Checks `first` against the interpreter, and makes it what others are checked against."""
+        self._setup = subject, expectation, first, timed
+        work = self._timing.submit(self._timer.call, _SETUP_SECONDS, Timer.establish, *self._setup)
+        self._reference_seconds = work.result() / 1e6
+
+    def measure(self, candidate: Candidate, best_us: float) -> Future[Measured]:
+        seconds = 0.03 if self.cpu else 0.003
+        return self._on_timer(self._patience(candidate), Timer.measure, candidate, seconds, best_us)
+
+    def recheck(self, candidate: Candidate) -> None:
+        self._on_timer(self._patience(candidate), Timer.recheck, candidate).result()
+
+    def race(self, candidates: Sequence[Candidate]) -> list[list[float]]:
+        """Each candidate's time in each round of a race."""
+        seconds = len(candidates) * (0.1 if self.cpu else 0.025)
+        patience = sum(map(self._patience, candidates))
+        times: list[list[float]] = self._on_timer(
+            patience, Timer.race, candidates, seconds
+        ).result()
+        return times
+
+    def abandon(self) -> None:
+        """Drops all work that is still to do. Builds may run on only where they slow no timing."""
+        running = [future for future in self._futures if not future.cancel() and not future.done()]
+        self._futures.clear()
+        while self.cpu and running:
+            for worker in list(self._busy):
+                worker.kill()
+            running = list(wait(running, timeout=0.1).not_done)
+
+    def _patience(self, candidate: Candidate) -> float:
+        return RUN_SECONDS + 20 * candidate.build_seconds + 100 * self._reference_seconds
+
+    def _on_builder(self, work: Callable[[Worker[Builder]], Answer]) -> Future[Answer]:
+        def run() -> Answer:
+            worker = self._idle.get()
+            self._busy.add(worker)
+            try:
+                return work(worker)
+            finally:
+                self._busy.remove(worker)
+                self._idle.put(worker)
+
+        return self._kept(self._building.submit(run))
+
+    def _on_timer(
+        self, seconds: float, method: Callable[..., Answer], *args: Any
+    ) -> Future[Answer]:
+        setup = self._setup
+
+        def run() -> Answer:
+            if setup and not self._timer.running:
+                try:
+                    self._timer.call(_SETUP_SECONDS, Timer.establish, *setup)
+                except Fault as fault:
+                    raise DeviceError(f"the device did not recover from a fault: {fault}") from None
+            return self._timer.call(seconds, method, *args)
+
+        return self._kept(self._timing.submit(run))
+
+    def _kept(self, future: Future[Answer]) -> Future[Answer]:
+        self._futures = [*(other for other in self._futures if not other.done()), future]
+        return future
+
+
+def _pool_size(cpu: bool) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    # On a CPU each builder holds a workload's tensors. Beside a GPU, the search and the timer
+    # need a core each, and builders take some of its memory.
+    return min(cores or 1, 8) if cpu else max(1, min((cores or 1) - 2, 16))

@@ -1,0 +1,78 @@
+"""What runs on a Dask worker: one search at a time on its device, with a crew of its own."""
+
+import pickle
+import socket
+import threading
+from typing import Any
+
+import distributed
+import locket
+
+from tilecl.dsl.compiler import VERSION
+from tilecl.runtime.device import Device, devices, find
+from tilecl.runtime.programs import cache_folder
+from tilecl.runtime.store.records import DeviceRecord
+from tilecl.tuner.job import News
+from tilecl.tuner.pipeline import search
+from tilecl.tuner.workers.crew import Crew
+
+#: How long a crew waits for the next search. Its coordinator may have been killed.
+_IDLE_SECONDS = 10.0
+
+_lock = threading.Lock()
+_idle: dict[Device, tuple[Crew, threading.Timer]] = {}
+
+
+def offer(wanted: int | str | None) -> tuple[str, DeviceRecord]:
+    """This worker's compiler and device."""
+    return VERSION, find(wanted)._record
+
+
+def work(job: bytes, wanted: int | str | None, topic: str) -> bytes:
+    """Runs a pickled job, and publishes its news under `topic`. Returns all the news, pickled."""
+    worker: Any = distributed.get_worker()
+    key = worker.get_current_task()
+    device = find(wanted)
+    all_news: list[News] = []
+    with _sole_use(device):
+        crew = _hire(device)
+        for news in search(crew, pickle.loads(job)):
+            if worker.state.tasks[key].state == "cancelled":
+                crew.close()
+                return b""
+            if isinstance(news, list):
+                message = {"key": key, "number": len(all_news), "news": pickle.dumps(news)}
+                worker.log_event(topic, message)
+            all_news.append(news)
+        _rest(device, crew)
+    return pickle.dumps(all_news)
+
+
+def _sole_use(device: Device) -> Any:
+    """A lock that workers on one machine share, and that a killed one lets go of."""
+    folder = cache_folder() / "locks"
+    folder.mkdir(parents=True, exist_ok=True)
+    # Two drivers may list one CPU.
+    name = "cpu" if device._limits.cpu else f"{device._record.id}-{devices().index(device)}"
+    return locket.lock_file(str(folder / f"{socket.gethostname()}-{name}"))
+
+
+def _hire(device: Device) -> Crew:
+    with _lock:
+        crew, alarm = _idle.pop(device, None) or (Crew(device), None)
+    if alarm:
+        alarm.cancel()
+    return crew
+
+
+def _rest(device: Device, crew: Crew) -> None:
+    def dismiss() -> None:
+        with _lock:
+            if _idle.get(device) == (crew, alarm):
+                _idle.pop(device)[0].close()
+
+    alarm = threading.Timer(_IDLE_SECONDS, dismiss)
+    alarm.daemon = True
+    with _lock:
+        _idle[device] = crew, alarm
+    alarm.start()

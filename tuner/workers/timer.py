@@ -1,0 +1,99 @@
+"""The work of the one process that runs candidates: it checks each, then times it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from time import perf_counter
+
+import pyopencl as cl
+
+from tilecl.runtime import hardware
+from tilecl.tuner import timing
+from tilecl.tuner.trial.checker import POISONS, Checker
+from tilecl.tuner.trial.compare import Comparer
+from tilecl.tuner.trial.expectation import Expectation
+from tilecl.tuner.trial.faults import Fault, describe
+from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.workers.builder import Candidate
+
+_KEPT_PROGRAMS = 16
+
+
+@dataclass(frozen=True)
+class Measured:
+    """A candidate's time, and the seconds that each step of finding it took."""
+
+    time_us: float
+    load_seconds: float
+    check_seconds: float
+    time_seconds: float
+
+
+class Timer:
+    """Lives in a worker process, and holds the tensors of one workload at a time."""
+
+    _memory: Memory
+    _checker: Checker
+
+    def __init__(self, device: int) -> None:
+        self._queue = timing.profiling_queue(cl.Context([hardware.usable()[device]]))
+        self._stopwatch = timing.Stopwatch(self._queue)
+        self._comparer = Comparer(self._queue)
+        self._programs: dict[str, cl._Program | None] = {}
+
+    def copy_gbps(self) -> float:
+        return self._stopwatch.copy_gbps()
+
+    def establish(
+        self, subject: Subject, expectation: Expectation, first: Candidate, timed: bool
+    ) -> float:
+        """Sets up a workload, with `first` as its reference. Gives the time of one run of that."""
+        # The last workload's memory is freed before this one's is taken.
+        for name in ("_memory", "_checker"):
+            vars(self).pop(name, None)
+        copies = timing.copies(self._queue.device, subject.bytes_moved) if timed else 1
+        self._memory = Memory(self._queue, subject, copies)
+        run = self._bind(first)
+        self._checker = Checker(self._memory, self._comparer, self._stopwatch, expectation, run)
+        # What the sample missed of an unwritten output shows under another poison.
+        return self._checker.check(run, POISONS[0])
+
+    def measure(self, candidate: Candidate, seconds: float, best_us: float) -> Measured:
+        """Checks a candidate, and times it for `seconds`, unless one run shows it to be slow."""
+        with self._recovering():
+            start = perf_counter()
+            run = self._bind(candidate)
+            loaded = perf_counter()
+            time = self._checker.check(run, POISONS[0])
+            checked = perf_counter()
+            if time < max(2 * best_us, seconds * 1e6 / 4):
+                time = self._stopwatch.time(run, seconds, estimate=time)
+            return Measured(time, loaded - start, checked - loaded, perf_counter() - checked)
+
+    def recheck(self, candidate: Candidate) -> None:
+        """Checks a finalist under the other poison, which a right value cannot also equal."""
+        with self._recovering():
+            self._checker.check(self._bind(candidate), POISONS[1])
+
+    def race(self, candidates: Sequence[Candidate], seconds: float) -> list[list[float]]:
+        return self._stopwatch.race([self._bind(candidate) for candidate in candidates], seconds)
+
+    def _bind(self, candidate: Candidate) -> Bound:
+        program = self._programs.pop(candidate.hash, None) or candidate.load(self._queue)
+        self._programs[candidate.hash] = program
+        if len(self._programs) > _KEPT_PROGRAMS:
+            del self._programs[next(iter(self._programs))]
+        return Bound(self._memory, candidate.compiled, program)
+
+    @contextmanager
+    def _recovering(self) -> Iterator[None]:
+        """If the device has faulted, the reset fails too, and that gets this process replaced."""
+        try:
+            yield
+        except cl.Error as error:
+            self._checker.reset()
+            raise Fault("launch", describe(error)) from None
+        except Fault:
+            self._checker.reset()
+            raise

@@ -1,0 +1,148 @@
+"""An ONNX backend: `prepare(model).run([array, ...])` runs a whole graph on an OpenCL device."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import onnx
+import onnx.backend.base
+from numpy.typing import NDArray
+
+import tilecl as tl
+from tilecl.interop.onnx_graph import feeds
+from tilecl.interop.onnx_graph.graph import Graph, load
+from tilecl.interop.onnx_graph.plan import Plan
+from tilecl.interop.onnx_graph.values import Value
+
+__all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+#: How many sets of input shapes a model remembers its steps for.
+_PLANS = 32
+
+_Model = onnx.ModelProto | str | os.PathLike[str]
+
+
+class PreparedModel(onnx.backend.base.BackendRep):
+    """A model that is ready to run. Get one from `prepare`."""
+
+    def __init__(self, graph: Graph, device: tl.Device | None) -> None:
+        self._graph, self._device = graph, device
+        self._deciding = graph.deciding_inputs()
+        self._results = onnx.backend.base.namedtupledict("Outputs", graph.outputs)
+        self._plan = lru_cache(_PLANS)(graph.plan)
+        self._weights: WeakKeyDictionary[Value, dict[tl.Device, tl.Tensor]] = WeakKeyDictionary()
+        self._lock = threading.RLock()
+        # Where the model fixes every shape, what is wrong with it shows now and not at `run`.
+        fixed = [each.fixed({}) for each in graph.inputs]
+        if all(fixed) and not self._deciding:
+            self._plan(tuple(feeds.Feed(v.shape, v.dtype) for v in fixed if v))
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The outputs, by position or by name, for inputs in a list or in a dict by name.
+
+        Arrays give arrays. If any input is a `Tensor`, so are the outputs, and nothing waits.
+        """
+        given = feeds.read(self._graph.inputs, inputs)
+        tensors = [each for each in given if isinstance(each, tl.Tensor)]
+        device = tensors[0].device if tensors else self._device or _current_device()
+
+        def upload(data: Any) -> tl.Tensor:
+            return data if isinstance(data, tl.Tensor) else tl.tensor(_dense(data), device=device)
+
+        plan = self._plan_for(given)
+        outputs = plan.run(
+            given, upload, lambda value: self._weight(value, device), interpret=False
+        )
+        return self._results(*map(upload if tensors else np.asarray, outputs))
+
+    def interpret(self, inputs: Any) -> tuple[Any, ...]:
+        """As `run`, but by NumPy, with no device. The outputs are arrays."""
+        given = feeds.read(self._graph.inputs, inputs)
+        outputs = self._plan_for(given).run(given, _dense, _contents, interpret=True)
+        return self._results(*map(np.array, outputs))
+
+    def _plan_for(self, given: Sequence[Any]) -> Plan:
+        pairs = zip(self._graph.inputs, given, strict=True)
+        return self._plan(tuple(feeds.Feed.of(x, each.name in self._deciding) for each, x in pairs))
+
+    def _weight(self, value: Value, device: tl.Device) -> tl.Tensor:
+        """A constant on the device. It is uploaded at its first use, and freed with its plans."""
+        with self._lock:
+            copies = self._weights.setdefault(value, {})
+            if device not in copies:
+                copies[device] = (
+                    self._weight(value.step.args[0], device).reshape(value.shape)
+                    if value.step
+                    else tl.tensor(_contents(value), device=device)
+                )
+            return copies[device]
+
+
+def prepare(model: _Model, device: tl.Device | str = "CPU", **kwargs: Any) -> PreparedModel:
+    """Checks a model, or the file of one, and folds its constants.
+
+    `device` is a `Device`. ONNX's own default, "CPU", means the one that is in use at each run.
+    A node that tilecl cannot run is an `ArgumentError` that names it.
+    """
+    if not supports_device(device):
+        raise tl.ArgumentError(f"device is {device!r}, but it must be a tilecl.Device or 'CPU'")
+    if not isinstance(model, onnx.ModelProto | str | os.PathLike):
+        raise tl.ArgumentError(f"model is a {type(model).__name__}, not a ModelProto or a path")
+    graph = Graph.of(model if isinstance(model, onnx.ModelProto) else load(model))
+    graph.check_support()
+    return PreparedModel(graph, device if isinstance(device, tl.Device) else None)
+
+
+def run_model(
+    model: _Model, inputs: Any, device: tl.Device | str = "CPU", **kwargs: Any
+) -> tuple[Any, ...]:
+    return prepare(model, device).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto, inputs: Sequence[Any], device: tl.Device | str = "CPU", **kwargs: Any
+) -> tuple[Any, ...]:
+    """Runs one node, at the `opset_version` given or else the newest."""
+    arrays = dict(zip(filter(None, node.input), map(np.asarray, inputs), strict=True))
+    declared = [
+        onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        )
+        for name, array in arrays.items()
+    ]
+    outputs = [onnx.helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    opset = onnx.helper.make_opsetid(
+        "", kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+    )
+    graph = onnx.helper.make_graph([node], "node", declared, outputs)
+    return run_model(onnx.helper.make_model(graph, opset_imports=[opset]), arrays, device)
+
+
+def is_compatible(model: _Model, device: tl.Device | str = "CPU", **kwargs: Any) -> bool:
+    """Whether `prepare` would take the model."""
+    try:
+        prepare(model, device)
+    except tl.ArgumentError:
+        return False
+    return True
+
+
+def supports_device(device: tl.Device | str) -> bool:
+    return isinstance(device, tl.Device) or device == "CPU"
+
+
+def _dense(data: Any) -> NDArray[Any]:
+    """Contiguous, so that the calls are those that tuning the model's file finds."""
+    return np.asarray(data, order="C")
+
+
+def _contents(value: Value) -> NDArray[Any]:
+    return _dense(value.array)
+
+
+def _current_device() -> tl.Device:
+    return tl.tensor(np.empty(0, "uint8")).device

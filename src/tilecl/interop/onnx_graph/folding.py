@@ -1,0 +1,62 @@
+"""Work that is done once for a graph, whatever its inputs. Both passes add to `constants`."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tilecl.interop.onnx_graph.node import Node, Refused
+from tilecl.interop.onnx_graph.values import Value, constant
+
+
+def fold_constants(nodes: Iterable[Node], constants: dict[str, Value]) -> list[Node]:
+    """The nodes that remain once those with only constant inputs are computed."""
+    remaining = []
+    for node in nodes:
+        if all(name in constants for name in node.inputs if name):
+            # A node that cannot be folded stays, to be refused or skipped with the others.
+            with contextlib.suppress(Refused):
+                constants.update(node.lower(constants))
+                continue
+        remaining.append(node)
+    return remaining
+
+
+def fold_batch_norms(
+    nodes: Sequence[Node], constants: dict[str, Value], outputs: Iterable[str]
+) -> list[Node]:
+    """The nodes, with each batch normalization moved into the convolution that alone feeds it."""
+    reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
+    convolutions = {n.outputs[0]: n for n in nodes if n.operator == "Conv" and n.lowering}
+    merged = {node: node for node in nodes}
+    for norm in nodes:
+        if norm.operator != "BatchNormalization" or not norm.lowering:
+            continue
+        conv = convolutions.get(norm.inputs[0])
+        if conv and reads[norm.inputs[0]] == 1 and (weights := _merge(conv, norm, constants)):
+            # A model's own names cannot be told from these, so they must be checked for.
+            names = [f"{norm.outputs[0]}/{role}" for role in ("weight", "bias")]
+            if not any(name in reads or name in constants for name in names):
+                constants.update(zip(names, weights, strict=True))
+                merged[conv] = replace(conv, inputs=(conv.inputs[0], *names), outputs=norm.outputs)
+                del merged[norm]
+    return list(merged.values())
+
+
+def _merge(conv: Node, norm: Node, constants: dict[str, Value]) -> tuple[Value, Value] | None:
+    """The weight and bias of one convolution that does the work of both nodes, if there is one."""
+    names = (conv.inputs[1], *norm.inputs[1:], *conv.inputs[2:])
+    if len(norm.outputs) != 1 or norm.attributes.get("training_mode"):
+        return None
+    if not all(name in constants and constants[name].is_float for name in names):
+        return None
+    weight, *vectors = (np.asarray(constants[name].array) for name in names)
+    if weight.ndim < 3 or any(vector.shape != weight.shape[:1] for vector in vectors):
+        return None
+    scale, shift, mean, variance, *bias = (vector.astype("float64") for vector in vectors)
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + norm.attributes.get("epsilon", 1e-5))
+        scaled = constant((weight.T * factor).T, weight.dtype)
+        return scaled, constant((sum(bias) - mean) * factor + shift, weight.dtype)

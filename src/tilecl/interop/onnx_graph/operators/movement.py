@@ -1,0 +1,137 @@
+"""Operators that move elements: slices, pads, gathers and the like."""
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
+
+import tilecl as tl
+from tilecl import ops
+from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load
+from tilecl.interop.onnx_graph.values import Value, call, constant, reshape
+
+
+def cut(x: Value, slices: Mapping[int, slice]) -> Value:
+    """`x`, with Python's slices taken along some of its axes."""
+    kept = [range(n)[slices.get(axis, slice(None))] for axis, n in enumerate(x.shape)]
+    if kept == [range(n) for n in x.shape]:
+        return x
+    if not all(kept):
+        return constant(np.empty([len(each) for each in kept], x.dtype))
+    begin = tuple(each.start for each in kept)
+    # A stop of -1 means "past the front" in a range, but "the last" in a slice.
+    end = tuple(r.stop if r.stop >= 0 else -n - 1 for r, n in zip(kept, x.shape, strict=True))
+    strides = tuple(each.step if len(each) > 1 else int(np.sign(each.step)) for each in kept)
+    return call(ops.strided_slice, x, begin, end, strides)
+
+
+def slice_of(
+    x: Value,
+    starts: list[int],
+    ends: list[int],
+    axes: Sequence[int] | None = None,
+    steps: list[int] | None = None,
+) -> Value:
+    axes = normalize_axis_tuple(range(len(starts)) if axes is None else axes, x.ndim)
+    # Going backwards, ONNX moves a start before the front onto it, where Python takes nothing.
+    starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
+    slices = map(slice, starts, ends, steps or [1] * len(axes))
+    return cut(x, dict(zip(axes, slices, strict=True)))
+
+
+def split(
+    x: Value, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+) -> tuple[Value, ...]:
+    axis = normalize_axis_index(axis, x.ndim)
+    if split and sum(split) != x.shape[axis]:
+        raise tl.ArgumentError(f"the parts {split} do not add up to {x.shape[axis]}")
+    sizes = split or [-(-x.shape[axis] // outputs)] * outputs
+    return tuple(cut(x, {axis: slice(*ends)}) for ends in pairwise(accumulate(sizes, initial=0)))
+
+
+def pad(
+    x: Value,
+    pads: list[int],
+    value: NDArray[Any] | float = 0,
+    axes: Sequence[int] | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
+    given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    sides = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
+    fill = np.asarray(value).item() if np.size(value) else 0
+    shape = [n + sum(both) for n, both in zip(x.shape, sides, strict=True)]
+    # Negative pads crop, before the others add.
+    crops = {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in enumerate(sides)}
+    x = cut(x, crops)
+    if mode == "constant" and not x.size:
+        return constant(np.broadcast_to(np.array(fill, x.dtype), shape))
+    widths = tuple((max(before, 0), max(after, 0)) for before, after in sides)
+    if not np.any(widths):
+        return x
+    return call(ops.pad, x, widths, mode, **{"constant_values": fill} if mode == "constant" else {})
+
+
+def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
+    axes = normalize_axis_tuple(range(x.ndim)[::-1] if perm is None else perm, x.ndim)
+    if x.array is not None:
+        return x.transposed if axes == (1, 0) else constant(x.array.transpose(axes))
+    moved = [axis for axis in axes if x.shape[axis] != 1]
+    if moved == sorted(moved):
+        return reshape(x, [x.shape[axis] for axis in axes])
+    return call(ops.transpose, x, axes)
+
+
+def concat(*parts: Value, axis: int) -> Value:
+    return parts[0] if len(parts) == 1 else call(ops.concatenate, list(parts), axis)
+
+
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    if indices.array is not None:
+        extent = x.shape[axis]
+        if stray := indices.array[(indices.array < -extent) | (indices.array >= extent)].tolist():
+            raise tl.ArgumentError(f"the index {stray[0]} is outside an axis of {extent}")
+    return call(ops.take, x, indices, axis, mode="wrap")
+
+
+def expand(x: Value, shape: list[int]) -> Value:
+    full = np.broadcast_shapes(x.shape, tuple(shape))
+    if x.array is not None:
+        return constant(np.broadcast_to(x.array, full))
+    return reshape(x, full) if np.prod(full) == x.size else call(_expand, x, full)
+
+
+@tl.kernel(name="expand")
+def _expand(x: Any, shape: tuple[int, ...]) -> Any:
+    y = tl.empty(shape, x.dtype)
+    for index in tl.tile(shape):
+        y[index] = broadcast_load(x, index)
+    return y
+
+
+def tile(x: Value, repeats: list[int]) -> Value:
+    return call(_repeat, x, tuple(n * times for n, times in zip(x.shape, repeats, strict=True)))
+
+
+@tl.kernel(name="tile")
+def _repeat(x: Any, shape: tuple[int, ...]) -> Any:
+    y = tl.empty(shape, x.dtype)
+    for index in tl.tile(shape):
+        y[index] = x.padded(mode="wrap")[index]
+    return y
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Concat": concat,
+    "Expand": expand,
+    "Gather": gather,
+    "Pad": pad,
+    "Slice": slice_of,
+    "Split": split,
+    "Tile": tile,
+    "Transpose": transpose,
+}

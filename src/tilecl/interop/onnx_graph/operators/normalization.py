@@ -1,0 +1,148 @@
+"""Softmax and the normalizations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+import tilecl as tl
+from tilecl import ops
+from tilecl.interop.onnx_graph.operators.pointwise import cast, pointwise
+from tilecl.interop.onnx_graph.operators.shapes import flatten
+from tilecl.interop.onnx_graph.values import Value, call, reshape
+
+
+def softmax(x: Value, *, axis: int = -1) -> Value:
+    return call(ops.softmax, x, axis)
+
+
+def log_softmax(x: Value, *, axis: int = -1) -> Value:
+    return call(ops.log_softmax, x, axis)
+
+
+def softmax_before_13(x: Value, *, axis: int = 1) -> Value:
+    return reshape(softmax(flatten(x, axis=axis)), x.shape)
+
+
+def log_softmax_before_13(x: Value, *, axis: int = 1) -> Value:
+    return reshape(log_softmax(flatten(x, axis=axis)), x.shape)
+
+
+def along_channels(vector: Value, rank: int) -> Value:
+    """A vector, shaped to broadcast along axis 1 of a tensor of `rank` axes."""
+    return reshape(vector, (vector.size, *[1] * (rank - 2)))
+
+
+def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
+    """The mean and the variance, in float32 at least."""
+    x = cast(x, np.promote_types(x.dtype, "float32"))
+    mean = call(ops.mean, x, axes, keepdims=True)
+    return mean, call(ops.mean, pointwise(_squared_distance, x, mean), axes, keepdims=True)
+
+
+def _squared_distance(x: Any, mean: Any) -> Any:
+    return (x - mean) * (x - mean)
+
+
+def batch_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    mean: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+    spatial: int = 1,
+) -> tuple[Value, ...]:
+    if not spatial:
+        raise tl.ArgumentError("tilecl has no spatial=0 mode for it")
+    running = []
+    if training_mode:
+        moments = [reshape(moment, [-1]) for moment in _moments(x, (0, *range(2, x.ndim)))]
+        for old, new in zip((mean, variance), moments, strict=True):
+            running.append(pointwise(_blend, old, new, momentum))
+        mean, variance = moments
+    vectors = [along_channels(vector, x.ndim) for vector in (scale, bias, mean, variance)]
+    return reshape(pointwise(_batch_norm, x, *vectors, epsilon), x.shape), *running
+
+
+def _batch_norm(x: Any, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> Any:
+    return (x - mean) * (scale * tl.rsqrt(variance + epsilon)) + bias
+
+
+def _blend(old: Any, new: Any, momentum: float) -> Any:
+    return old * momentum + new * (1 - momentum)
+
+
+def _affine(x: Any, scale: Any, bias: Any = None) -> Any:
+    return x * scale if bias is None else x * scale + bias
+
+
+def _norm(op: Any, x: Value, axis: int, epsilon: float, *weights: Value) -> Value:
+    shape = x.shape[normalize_axis_index(axis, x.ndim) :]
+    if all((weight.shape, weight.dtype) == (shape, x.dtype) for weight in weights):
+        return call(op, x, shape, *weights, eps=epsilon)
+    return pointwise(_affine, call(op, x, shape, eps=epsilon), *weights, dtype=weights[0].dtype)
+
+
+def layer_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+    outputs: int,
+) -> tuple[Value, ...]:
+    y = _norm(ops.layer_norm, x, axis, epsilon, scale, *[bias] if bias else [])
+    if outputs == 1:
+        return (y,)
+    mean, variance = _moments(x, tuple(range(x.ndim)[axis:]))
+    inverse = pointwise(_inverse_deviation, variance, epsilon, dtype="float32")
+    return y, cast(mean, inverse.dtype), inverse
+
+
+def _inverse_deviation(variance: Any, epsilon: float) -> Any:
+    return tl.rsqrt(variance + epsilon)
+
+
+def rms_normalization(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    return _norm(ops.rms_norm, x, axis, epsilon, scale)
+
+
+def group_normalization(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    groups = reshape(x, (x.shape[0], num_groups, -1))
+    y = call(ops.layer_norm, groups, groups.shape[2:], eps=epsilon)
+    # Before opset 21 there is a scale for each group, and from then on one for each channel.
+    y = reshape(y, (x.shape[0], scale.size, -1))
+    y = pointwise(_affine, y, along_channels(scale, 3), along_channels(bias, 3))
+    return reshape(y, x.shape)
+
+
+def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return group_normalization(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "BatchNormalization": batch_normalization,
+    "GroupNormalization": group_normalization,
+    "InstanceNormalization": instance_normalization,
+    "LayerNormalization": layer_normalization,
+    "LogSoftmax": log_softmax,
+    "RMSNormalization": rms_normalization,
+    "Softmax": softmax,
+}

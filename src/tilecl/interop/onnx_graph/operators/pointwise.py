@@ -1,0 +1,55 @@
+"""Kernels made from a formula on broadcast tensors, for operators that no op covers."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+import tilecl as tl
+from tilecl.interop.onnx_graph.values import Value, call
+
+Formula = Callable[..., Any]
+
+
+def pointwise(formula: Formula, *operands: Value | float | str, dtype: DTypeLike = None) -> Value:
+    """`formula` of each element, as `dtype`, or else as the type of the first operand.
+
+    The formula's name is the kernel's. Operands other than values reach it as they are.
+    """
+    values = [operand for operand in operands if isinstance(operand, Value)]
+    shape = np.broadcast_shapes(*(value.shape for value in values))
+    return call(_kernel(formula), shape, np.dtype(dtype or values[0].dtype).name, *operands)
+
+
+def cast(x: Value, to: np.dtype[Any]) -> Value:
+    return x if x.dtype == to else pointwise(convert, x, dtype=to)
+
+
+def convert(x: Any) -> Any:
+    return x
+
+
+def broadcast_load(tensor: Any, index: tuple[Any, ...]) -> Any:
+    trailing = index[len(index) - tensor.ndim :]
+    return tensor[tuple(i if n != 1 else 0 for i, n in zip(trailing, tensor.shape, strict=True))]
+
+
+@cache
+def _kernel(formula: Formula) -> Any:
+    @tl.kernel(name=formula.__name__.strip("_"))
+    def kernel(shape: tuple[int, ...], dtype: str, *operands: Any) -> Any:
+        y = tl.empty(shape, dtype)
+        for index in tl.tile(shape):
+            tiles = [
+                operand
+                if isinstance(operand, int | float | str)
+                else broadcast_load(operand, index)
+                for operand in operands
+            ]
+            # ONNX's integers wrap, where a bare store would saturate.
+            y[index] = formula(*tiles).astype(dtype)
+        return y
+
+    return kernel

@@ -1,0 +1,127 @@
+"""Pooling and local response normalization."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import tilecl as tl
+from tilecl import ops
+from tilecl.interop.onnx_graph.operators.reductions import lp_norm
+from tilecl.interop.onnx_graph.operators.windows import Sizes, Window, cells
+from tilecl.interop.onnx_graph.values import Value, call, call_many
+
+
+def max_pool(
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    storage_order: int = 0,
+    outputs: int,
+) -> Value | tuple[Value, Value]:
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    options = window.options | {"ceil_mode": bool(ceil_mode)}
+    if outputs == 1:
+        return call(ops.max_pool, x, window.size, **options)
+    y, indices = call_many(ops.max_pool, x, window.size, return_indices=True, **options)
+    return y, call(_whole_tensor_indices, indices, x.shape[2:], bool(storage_order))
+
+
+@tl.kernel(name="pool_indices")
+def _whole_tensor_indices(indices: Any, extents: tuple[int, ...], column_major: bool) -> Any:
+    """ONNX counts positions through the whole input, where the op counts within one channel."""
+    y = tl.empty(indices.shape, "int64")
+    for n, c, *at in tl.tile(y.shape):
+        place = indices[n, c, *at]
+        if column_major:
+            place = sum(
+                place // math.prod(extents[axis + 1 :]) % extent * math.prod(extents[:axis])
+                for axis, extent in enumerate(extents)
+            )
+        y[n, c, *at] = (n * y.shape[1] + c) * math.prod(extents) + place
+    return y
+
+
+def average_pool(
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+) -> Value:
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    options = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
+    return call(ops.avg_pool, x, window.size, **window.options, **options)
+
+
+def lp_pool(
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    p: int = 2,
+) -> Value:
+    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    extents = window.extents(x.shape[2:], bool(ceil_mode))
+    return call(_lp_pool, x, p, extents, window.size, **window.options)
+
+
+@tl.kernel(name="lp_pool")
+def _lp_pool(
+    x: Any,
+    p: int,
+    extents: tuple[int, ...],
+    size: tuple[int, ...],
+    stride: tuple[int, ...],
+    padding: tuple[tuple[int, int], ...],
+    dilation: tuple[int, ...],
+) -> Any:
+    """The norm of each window. `ops.l2_pool` would divide by the number of cells."""
+    y = tl.empty(x.shape[:2] + extents, x.dtype)
+    for n, c, *at in tl.tile(y.shape):
+        offsets = tl.span(size)
+        window = x.padded()[n, c, *cells(at, offsets, stride, padding, dilation)]
+        y[n, c, *at] = tl.sum(tl.abs(window) ** p, offsets) ** (1 / p)
+    return y
+
+
+def global_average_pool(x: Value) -> Value:
+    return call(ops.mean, x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+def global_max_pool(x: Value) -> Value:
+    return call(ops.max, x, tuple(range(2, x.ndim)), keepdims=True)
+
+
+def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+    return lp_norm(x, tuple(range(2, x.ndim)), p)
+
+
+def lrn(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    axis = {} if x.ndim == 4 else {"axis": 1}
+    return call(ops.local_response_norm, x, size, alpha=alpha, beta=beta, bias=bias, **axis)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "AveragePool": average_pool,
+    "GlobalAveragePool": global_average_pool,
+    "GlobalLpPool": global_lp_pool,
+    "GlobalMaxPool": global_max_pool,
+    "LRN": lrn,
+    "LpPool": lp_pool,
+    "MaxPool": max_pool,
+}

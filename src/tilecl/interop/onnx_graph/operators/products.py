@@ -1,0 +1,96 @@
+"""Convolutions and matrix products."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tilecl as tl
+from tilecl import ops
+from tilecl.interop.onnx_graph.operators.movement import transpose
+from tilecl.interop.onnx_graph.operators.pointwise import pointwise
+from tilecl.interop.onnx_graph.operators.windows import Sizes, Window, cells
+from tilecl.interop.onnx_graph.values import Value, call, reshape
+
+
+def conv(
+    x: Value,
+    w: Value,
+    bias: Value | None = None,
+    *,
+    kernel_shape: Sizes = None,
+    strides: Sizes = None,
+    dilations: Sizes = None,
+    pads: Sizes = None,
+    auto_pad: str = "NOTSET",
+    group: int = 1,
+) -> Value:
+    if x.ndim < 3 or x.ndim != w.ndim or x.shape[1] != w.shape[1] * group or w.shape[0] % group:
+        raise tl.ArgumentError(f"a weight of {w.shape} in {group} groups does not fit {x.shape}")
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise tl.ArgumentError(f"kernel_shape is {kernel_shape}, but the weight is {w.shape}")
+    window = Window.of(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    if x.ndim == 4 and x.dtype in ("float16", "float32"):
+        if w.shape[1] == 1 and group > 1:
+            return call(ops.depthwise_conv2d, x, w, bias, **window.options)
+        return call(ops.conv2d, x, w, bias, groups=group, **window.options)
+    if bias is not None and bias.shape != w.shape[:1]:
+        raise tl.ArgumentError(f"a bias of {bias.shape} does not fit a weight of {w.shape}")
+    return call(_convolve, x, w, bias, group, window.extents(x.shape[2:]), **window.options)
+
+
+@tl.kernel(name="convolve")
+def _convolve(
+    x: Any,
+    w: Any,
+    bias: Any,
+    groups: int,
+    extents: tuple[int, ...],
+    stride: tuple[int, ...],
+    padding: tuple[tuple[int, int], ...],
+    dilation: tuple[int, ...],
+) -> Any:
+    """The ranks and types that `ops.conv2d` lacks."""
+    y = tl.empty((x.shape[0], w.shape[0], *extents), x.dtype)
+    for n, m, *at in tl.tile(y.shape):
+        c, *offsets = tl.span(w.shape[1:])
+        channel = m // (w.shape[0] // groups) * w.shape[1] + c
+        window = x.padded()[n, channel, *cells(at, offsets, stride, padding, dilation)]
+        total = tl.sum(window * w[m, c, *offsets], (c, *offsets))
+        y[n, m, *at] = (total if bias is None else total + bias[m]).astype(x.dtype)
+    return y
+
+
+def matmul(a: Value, b: Value) -> Value:
+    return call(ops.matmul, a, b)
+
+
+def gemm(
+    a: Value,
+    b: Value,
+    c: Value | None = None,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Value:
+    if transA and a.ndim > 1:
+        a = transpose(a, perm=[*range(a.ndim - 2), -1, -2])
+    b = transpose(b) if transB else b
+    c = c if beta else None
+    if alpha == 1 and (c is None or beta == 1):
+        return call(ops.matmul, a, b, c)
+    y = matmul(a, b)
+    if c is None:
+        return pointwise(_scale, y, alpha)
+    return reshape(pointwise(_scale_and_add, y, alpha, c, beta), y.shape)
+
+
+def _scale(y: Any, alpha: float) -> Any:
+    return alpha * y
+
+
+def _scale_and_add(y: Any, alpha: float, c: Any, beta: float) -> Any:
+    return alpha * y + beta * c
+
+
+OPERATORS: dict[str, Callable[..., Value]] = {"Conv": conv, "Gemm": gemm, "MatMul": matmul}

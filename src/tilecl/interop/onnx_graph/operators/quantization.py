@@ -1,0 +1,155 @@
+"""Quantized operators. ONNX gives scales as tensors and rounds in floats, unlike `tl.Quant`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+import tilecl as tl
+from tilecl.interop.onnx_graph.operators.normalization import along_channels
+from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load, pointwise
+from tilecl.interop.onnx_graph.operators.products import conv, matmul
+from tilecl.interop.onnx_graph.values import Value, call, reshape
+
+
+def _spread(parameter: Value | None, x: Value, axis: int, block_size: int = 0) -> Value | int:
+    """A scale or a zero point, for a tensor, an axis or blocks, shaped to broadcast over `x`."""
+    if parameter is None:
+        return 0
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    axis = normalize_axis_index(axis, x.ndim)
+    if block_size:
+        return call(_unblock, parameter, x.shape, axis, block_size)
+    return reshape(parameter, (x.shape[axis], *[1] * (x.ndim - 1 - axis)))
+
+
+@tl.kernel(name="unblock")
+def _unblock(parameter: Any, shape: tuple[int, ...], axis: int, block_size: int) -> Any:
+    y = tl.empty(shape, parameter.dtype)
+    for index in tl.tile(shape):
+        block = (*index[:axis], index[axis] // block_size, *index[axis + 1 :])
+        y[index] = broadcast_load(parameter, block)
+    return y
+
+
+def _code(steps: Any, zero_point: Any, dtype: str) -> Any:
+    return tl.clip(tl.rint(steps) + zero_point, tl.lowest(dtype), tl.highest(dtype))
+
+
+def quantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: np.dtype[Any] | None = None,
+    precision: np.dtype[Any] | None = None,
+    saturate: int = 1,
+) -> Value:
+    dtype = zero_point.dtype if zero_point else np.dtype(output_dtype or "uint8")
+    parameters = [_spread(each, x, axis, block_size) for each in (scale, zero_point)]
+    division = (precision or scale.dtype).name
+    return pointwise(_quantize_linear, x, *parameters, division, dtype.name, dtype=dtype)
+
+
+def _quantize_linear(x: Any, scale: Any, zero_point: Any, division: str, dtype: str) -> Any:
+    return _code((x / scale).astype(division), zero_point, dtype)
+
+
+def dequantize(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: np.dtype[Any] | None = None,
+) -> Value:
+    parameters = [_spread(each, x, axis, block_size) for each in (scale, zero_point)]
+    return pointwise(_dequantize_linear, x, *parameters, dtype=output_dtype or scale.dtype)
+
+
+def _dequantize_linear(x: Any, scale: Any, zero_point: Any) -> Any:
+    return (x - zero_point) * scale
+
+
+def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
+    # A zero point of higher rank has one entry for each row or column of a batch, and broadcasts.
+    offset = zero_point if zero_point and zero_point.ndim > 1 else _spread(zero_point, x, axis)
+    return pointwise(_centre, x, offset, dtype="int32")
+
+
+def _centre(x: Any, zero_point: Any) -> Any:
+    return x - zero_point
+
+
+def _requantize(total: Any, sx: Any, sw: Any, sy: Any, zero_point: Any, dtype: str) -> Any:
+    return _code(total * (sx * sw / sy), zero_point, dtype)
+
+
+def conv_integer(
+    x: Value,
+    w: Value,
+    x_zero_point: Value | None = None,
+    w_zero_point: Value | None = None,
+    bias: Value | None = None,
+    **window: Any,
+) -> Value:
+    return conv(_centred(x, x_zero_point, 1), _centred(w, w_zero_point, 0), bias, **window)
+
+
+def qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero_point: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+    bias: Value | None = None,
+    **window: Any,
+) -> Value:
+    total = conv_integer(x, w, x_zero_point, w_zero_point, bias, **window)
+    scales = (x_scale, along_channels(w_scale, x.ndim), y_scale)
+    dtype = y_zero_point.dtype
+    return pointwise(_requantize, total, *scales, y_zero_point, dtype.name, dtype=dtype)
+
+
+def matmul_integer(
+    a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
+) -> Value:
+    return matmul(_centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1))
+
+
+def qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero_point: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero_point: Value,
+    y_scale: Value,
+    y_zero_point: Value,
+) -> Value:
+    total = matmul_integer(a, b, a_zero_point, b_zero_point)
+    scales = [
+        scale if scale.ndim > 1 else _spread(scale, total, axis)
+        for scale, axis in [(a_scale, -2), (b_scale, -1), (y_scale, -2)]
+    ]
+    dtype = y_zero_point.dtype
+    zero_point = _spread(y_zero_point, total, -2)
+    return pointwise(_requantize, total, *scales, zero_point, dtype.name, dtype=dtype)
+
+
+OPERATORS: dict[str, Callable[..., Value]] = {
+    "ConvInteger": conv_integer,
+    "DequantizeLinear": dequantize,
+    "MatMulInteger": matmul_integer,
+    "QLinearConv": qlinear_conv,
+    "QLinearMatMul": qlinear_matmul,
+    "QuantizeLinear": quantize,
+}

@@ -1,0 +1,138 @@
+"""Reductions and running sums."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+import tilecl as tl
+from tilecl import ops
+from tilecl.interop.onnx_graph.operators.elementwise import divide
+from tilecl.interop.onnx_graph.operators.pointwise import cast
+from tilecl.interop.onnx_graph.values import Value, call, constant, reshape
+
+Axes = tuple[int, ...]
+
+
+def _operator(reduce: Callable[[Value, Axes], Value]) -> Callable[..., Value]:
+    """The operator of a function that keeps the reduced axes, with extent 1."""
+
+    def lower(
+        x: Value, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Value:
+        every = () if noop_with_empty_axes else range(x.ndim)
+        over = tuple(sorted({normalize_axis_index(axis, x.ndim) for axis in axes or every}))
+        y = cast(reduce(x, over), x.dtype)
+        return y if keepdims else reshape(y, [n for a, n in enumerate(x.shape) if a not in over])
+
+    return lower
+
+
+def _by(op: Any) -> Callable[[Value, Axes], Value]:
+    return lambda x, axes: call(op, x, axes, keepdims=True)
+
+
+def _kept(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
+    return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
+
+
+def _extreme(op: Any, on_bools: Any, identity: Any) -> Callable[[Value, Axes], Value]:
+    def reduce(x: Value, axes: Axes) -> Value:
+        if x.dtype == bool:
+            return call(on_bools, x, axes, keepdims=True)
+        if not x.size:
+            return constant(np.full(_kept(x.shape, axes), identity(x.dtype), x.dtype))
+        return call(op, x, axes, keepdims=True)
+
+    return reduce
+
+
+def mean(x: Value, axes: Axes) -> Value:
+    if x.is_float:
+        return call(ops.mean, x, axes, keepdims=True)
+    total = call(ops.sum, x, axes, keepdims=True)
+    return divide(total, constant(math.prod(x.shape[axis] for axis in axes), total.dtype))
+
+
+def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Value]:
+    """A reduction by `formula(tile, spans, *constants)`, in one kernel so that it rounds once."""
+
+    @tl.kernel(name=name)
+    def kernel(x: Any, axes: Axes, *constants: float) -> Any:
+        y = tl.empty(_kept(x.shape, axes), x.dtype)
+        for index in tl.tile(y.shape):
+            spans = {axis: tl.span(x.shape[axis]) for axis in axes}
+            values = x[tuple(spans.get(axis, i) for axis, i in enumerate(index))]
+            y[index] = formula(values, tuple(spans.values()), *constants).astype(x.dtype)
+        return y
+
+    return lambda *args: call(kernel, *args)
+
+
+def _log_sum_exp(x: Any, over: Any) -> Any:
+    top = tl.max(x * 1.0, over)
+    shift = tl.where(tl.abs(top) == math.inf, 0, top)
+    return tl.log(tl.sum(tl.exp(x - shift), over)) + shift
+
+
+lp_norm = _fused("lp_norm", lambda x, over, p: tl.sum(tl.abs(x) ** p, over) ** (1 / p))
+
+
+def _position(op: Any) -> Callable[..., Value]:
+    def lower(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+        if not select_last_index:
+            return call(op, x, axis, keepdims=bool(keepdims))
+        axis = normalize_axis_index(axis, x.ndim)
+        y = call(_last_extreme, x, axis, op is ops.argmax)
+        return y if keepdims else reshape(y, x.shape[:axis] + x.shape[axis + 1 :])
+
+    return lower
+
+
+@tl.kernel(name="last_extreme")
+def _last_extreme(x: Any, axis: int, greatest: bool) -> Any:
+    y = tl.empty(_kept(x.shape, (axis,)), "int64")
+    last = x.shape[axis] - 1
+    for index in tl.tile(y.shape):
+        k = tl.span(x.shape[axis])
+        backwards = x[*index[:axis], last - k, *index[axis + 1 :]]
+        y[index] = last - (tl.argmax if greatest else tl.argmin)(backwards, k)
+    return y
+
+
+def cumsum(x: Value, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Value:
+    [axis] = normalize_axis_tuple(axis, x.ndim)
+    if exclusive or reverse:
+        return call(_directed_cumsum, x, axis, bool(exclusive), bool(reverse))
+    return call(ops.cumsum, x, axis, dtype=x.dtype)
+
+
+@tl.kernel(name="directed_cumsum")
+def _directed_cumsum(x: Any, axis: int, exclusive: bool, reverse: bool) -> Any:
+    y = tl.empty(x.shape, x.dtype)
+    for index in tl.tile(x.shape[:axis] + x.shape[axis + 1 :]):
+        k = tl.span(x.shape[axis])
+        to = x.shape[axis] - 1 - k if reverse else k
+        source = to + (1 if reverse else -1) * exclusive
+        total = tl.cumsum(x.padded()[*index[:axis], source, *index[axis:]], k)
+        y[*index[:axis], to, *index[axis:]] = total.astype(x.dtype)
+    return y
+
+
+OPERATORS: dict[str, Callable[..., Value]] = {
+    "ArgMax": _position(ops.argmax),
+    "ArgMin": _position(ops.argmin),
+    "CumSum": cumsum,
+    "ReduceL1": _operator(_fused("l1_norm", lambda x, k: tl.sum(tl.abs(x), k))),
+    "ReduceL2": _operator(_fused("l2_norm", lambda x, k: tl.sqrt(tl.sum(x * x, k) * 1.0))),
+    "ReduceLogSum": _operator(_fused("log_sum", lambda x, k: tl.log(tl.sum(x, k) * 1.0))),
+    "ReduceLogSumExp": _operator(_fused("log_sum_exp", _log_sum_exp)),
+    "ReduceMax": _operator(_extreme(ops.max, ops.any, tl.lowest)),
+    "ReduceMean": _operator(mean),
+    "ReduceMin": _operator(_extreme(ops.min, ops.all, tl.highest)),
+    "ReduceProd": _operator(_by(ops.prod)),
+    "ReduceSum": _operator(_by(ops.sum)),
+    "ReduceSumSquare": _operator(_by(ops.sum_square)),
+}

@@ -1,0 +1,101 @@
+"""Operators that compute nothing on the device: constants, shapes and views."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.typing import NDArray
+
+import tilecl as tl
+from tilecl.interop.onnx_graph.values import Value, constant, reshape
+
+
+def literal(
+    *,
+    value: NDArray[Any] | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Value:
+    for data, dtype in [
+        (value, None),
+        (value_float, "float32"),
+        (value_floats, "float32"),
+        (value_int, "int64"),
+        (value_ints, "int64"),
+    ]:
+        if data is not None:
+            return constant(data, dtype)
+    raise tl.ArgumentError("it has no value")
+
+
+def constant_of_shape(shape: list[int], *, value: NDArray[Any] | None = None) -> Value:
+    return constant(np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape))
+
+
+def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int = 1) -> Value:
+    if not delta:
+        raise tl.ArgumentError("delta is 0")
+    count = max(-((start.item() - limit) // delta), 0)
+    return constant(start.item() + np.arange(count) * delta, start.dtype)
+
+
+def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+    return constant(x.shape[start:end], "int64")
+
+
+def size_of(x: Value) -> Value:
+    return constant(x.size, "int64")
+
+
+def identity(x: Value) -> Value:
+    return x
+
+
+def dropout(
+    x: Value, ratio: Value | None = None, training_mode: bool = False, *, seed: int = 0
+) -> tuple[Value, Value]:
+    if training_mode:
+        raise tl.ArgumentError("tilecl has no training mode for it")
+    return x, constant(np.broadcast_to(True, x.shape))
+
+
+def dropout_before_12(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
+    return dropout(x)
+
+
+def reshape_to(x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
+    return reshape(x, [n if n or allowzero else x.shape[i] for i, n in enumerate(shape)])
+
+
+def flatten(x: Value, *, axis: int = 1) -> Value:
+    axis = axis if axis == x.ndim else normalize_axis_index(axis, x.ndim)
+    return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+def squeeze(x: Value, axes: Sequence[int] | None = None) -> Value:
+    hollow = np.broadcast_to(False, x.shape)
+    return reshape(x, hollow.squeeze(None if axes is None else tuple(axes)).shape)
+
+
+def unsqueeze(x: Value, axes: Sequence[int] | int) -> Value:
+    added = normalize_axis_tuple(axes, x.ndim + np.size(axes))
+    return reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), added).shape)
+
+
+OPERATORS: dict[str, Callable[..., Any]] = {
+    "Constant": literal,
+    "ConstantOfShape": constant_of_shape,
+    "Dropout": dropout,
+    "Flatten": flatten,
+    "Identity": identity,
+    "Range": arange,
+    "Reshape": reshape_to,
+    "Shape": shape_of,
+    "Size": size_of,
+    "Squeeze": squeeze,
+    "Unsqueeze": unsqueeze,
+}

@@ -1,0 +1,76 @@
+"""The window of a pool or a convolution, from ONNX's attributes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import tilecl as tl
+
+Sizes = Sequence[int] | None
+
+
+@dataclass(frozen=True)
+class Window:
+    size: tuple[int, ...]
+    stride: tuple[int, ...]
+    dilation: tuple[int, ...]
+    padding: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(
+        cls,
+        extents: Sequence[int],
+        size: Sequence[int],
+        strides: Sizes,
+        dilations: Sizes,
+        pads: Sizes,
+        auto_pad: str,
+    ) -> Self:
+        rank = len(extents)
+        strides, dilations = strides or [1] * rank, dilations or [1] * rank
+        pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
+        if {len(size), len(strides), len(dilations), len(pads) / 2} != {rank}:
+            raise tl.ArgumentError(f"its attributes do not fit an input of {rank} spatial axes")
+        if min(*size, *strides, *dilations, 1) < 1 or min(pads, default=0) < 0:
+            raise tl.ArgumentError("its sizes must be positive, and its pads not negative")
+        padding = list(zip(pads[:rank], pads[rank:], strict=True))
+        if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
+            for axis, (n, stride) in enumerate(zip(extents, strides, strict=True)):
+                span = (size[axis] - 1) * dilations[axis] + 1
+                total = max((-(-n // stride) - 1) * stride + span - n, 0)
+                before = total // 2 if auto_pad == "SAME_UPPER" else total - total // 2
+                padding[axis] = (before, total - before)
+        elif auto_pad not in ("NOTSET", "VALID"):
+            raise tl.ArgumentError(f"auto_pad is {auto_pad!r}, which ONNX does not define")
+        return cls(tuple(size), tuple(strides), tuple(dilations), tuple(padding))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The arguments that the pools and convolutions of `ops` share."""
+        return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+
+    def extents(self, inputs: Sequence[int], ceil_mode: bool = False) -> tuple[int, ...]:
+        """The output's spatial shape."""
+        result = []
+        for axis, n in enumerate(inputs):
+            stride, (before, after) = self.stride[axis], self.padding[axis]
+            room = n + before + after - (self.size[axis] - 1) * self.dilation[axis] - 1
+            last = -(-room // stride) if ceil_mode else room // stride
+            result.append(last + 1 - (ceil_mode and last * stride >= n + before))
+        if min(result, default=1) < 1:
+            raise tl.ArgumentError(f"a window of {self.size} does not fit in {tuple(inputs)}")
+        return tuple(result)
+
+
+def cells(
+    at: Sequence[Any],
+    offsets: Sequence[Any],
+    stride: Sequence[int],
+    padding: Sequence[tuple[int, int]],
+    dilation: Sequence[int],
+) -> list[Any]:
+    """In a kernel, the input positions under the window of the output at `at`."""
+    return [
+        i * step + k * gap - before
+        for i, k, step, (before, _), gap in zip(at, offsets, stride, padding, dilation, strict=True)
+    ]

@@ -1,0 +1,124 @@
+"""Tensors that are not computed yet, and the steps that will compute them.
+
+Every value is contiguous, so its shape and dtype are all that a workload depends on. A step whose
+inputs are all known is computed at once, by the interpreter: that is how constants fold.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+import tilecl as tl
+from tilecl.dsl import dtypes
+
+_serials = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A constant if it has an `array`, a result if it has a `step`, and else a graph input."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    array: NDArray[Any] | None = field(default=None, repr=False)
+    step: Step | None = field(default=None, repr=False)
+    #: Which of its step's results it is.
+    index: int = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_float(self) -> bool:
+        return self.dtype.kind == "f"
+
+    @cached_property
+    def transposed(self) -> Value:
+        """A constant with its axes reversed. Kept, so that all plans share one upload of it."""
+        assert self.array is not None
+        return constant(self.array.T)
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A call of an op or a kernel. With no `op`, a view of `args[0]` in the shape `args[1]`."""
+
+    op: Any
+    args: tuple[Any, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Steps are made after those that they read, so this orders them.
+    serial: int = field(default_factory=lambda: next(_serials))
+
+    @property
+    def inputs(self) -> list[Value]:
+        found: list[Value] = []
+        self.arguments(found.append)
+        return found
+
+    def arguments(self, fetch: Callable[[Value], Any]) -> list[Any]:
+        """`args`, with what `fetch` gives in place of each value. A list holds only values."""
+        return [
+            fetch(arg)
+            if isinstance(arg, Value)
+            else [fetch(item) for item in arg]
+            if isinstance(arg, list)
+            else arg
+            for arg in self.args
+        ]
+
+
+def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+    array = np.asarray(data, dtype)
+    return Value(array.shape, array.dtype, array)
+
+
+def call_many(op: Any, *args: Any, **options: Any) -> tuple[Value, ...]:
+    """The results of an op that returns a tuple."""
+    step = Step(op, args, options)
+    if all(value.array is not None for value in step.inputs):
+        results = op.interpret(*step.arguments(lambda value: value.array), **options)
+        return tuple(map(constant, results if isinstance(results, tuple) else [results]))
+    kinds = op.infer(*args, **options)
+    return tuple(
+        Value(tuple(shape), np.dtype(dtype), step=step, index=index)
+        for index, (shape, dtype) in enumerate(kinds if isinstance(kinds[1], tuple) else [kinds])
+    )
+
+
+def call(op: Any, *args: Any, **options: Any) -> Value:
+    [result] = call_many(op, *args, **options)
+    return result
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    """A view, with one extent of -1 allowed as in NumPy."""
+    shape = np.broadcast_to(False, x.shape).reshape(shape).shape
+    if shape == x.shape:
+        return x
+    # Large constants too are viewed on the device, so that all plans share one upload of them.
+    array = None if x.array is None else x.array.reshape(shape)
+    return Value(shape, x.dtype, array, Step(None, (x, shape)))
+
+
+def element_type(code: int) -> np.dtype[Any]:
+    """The dtype of one of ONNX's element types, if tilecl has it."""
+    names = onnx.TensorProto.DataType
+    name = names.Name(code).lower() if code in names.values() else str(code)
+    name = {"float": "float32", "double": "float64"}.get(name, name)
+    if name not in dtypes.ALL:
+        raise tl.ArgumentError(f"tilecl has no {name} type")
+    return np.dtype(name)

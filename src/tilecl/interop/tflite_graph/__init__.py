@@ -1,0 +1,1 @@
+"""From a TFLite file to calls of ops: `flatbuffer` reads it, and `operators` maps its nodes."""

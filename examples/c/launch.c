@@ -1,0 +1,128 @@
+#include "launch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { MOST = 16 };
+
+void check(cl_int status, const char *what) {
+    if (status != CL_SUCCESS) {
+        fprintf(stderr, "%s failed with OpenCL error %d\n", what, status);
+        exit(EXIT_FAILURE);
+    }
+}
+
+static cl_device_id find_device(void) {
+    cl_platform_id platforms[MOST];
+    cl_device_id devices[MOST], first = NULL;
+    cl_uint platform_count, device_count;
+    char name[1024];
+    check(clGetPlatformIDs(MOST, platforms, &platform_count), "finding a platform");
+    for (cl_uint p = 0; p < platform_count && p < MOST; p++) {
+        if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MOST, devices, &device_count))
+            continue;
+        for (cl_uint d = 0; d < device_count && d < MOST; d++) {
+            check(clGetDeviceInfo(devices[d], CL_DEVICE_NAME, sizeof name, name, NULL), "a name");
+            if (strstr(name, TILECL_DEVICE_NAME))
+                return devices[d];
+            first = first ? first : devices[d];
+        }
+    }
+    check(first ? CL_SUCCESS : CL_DEVICE_NOT_FOUND, "finding a device");
+    fprintf(stderr, "%s is not here, so the first device stands in\n", TILECL_DEVICE_NAME);
+    return first;
+}
+
+cl_command_queue open_queue(void) {
+    cl_int status;
+    cl_device_id device = find_device();
+    cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, &status);
+    check(status, "clCreateContext");
+    cl_command_queue queue = clCreateCommandQueue(context, device, 0, &status);
+    check(status, "clCreateCommandQueue");
+    clReleaseContext(context); /* The queue keeps it. */
+    return queue;
+}
+
+static cl_int set_argument(const layer *self, cl_kernel kernel, cl_uint place,
+                           const tilecl_argument *argument) {
+    const tilecl_workload *workload = self->workload;
+    size_t index = argument->index;
+    if (argument->kind == TILECL_BUFFER)
+        return clSetKernelArg(kernel, place, sizeof(cl_mem), &self->buffers[index]);
+    if (argument->kind == TILECL_OFFSET)
+        return clSetKernelArg(kernel, place, sizeof(cl_long), &workload->buffers[index].offset);
+    const tilecl_scalar *scalar = &workload->scalars[index];
+    return clSetKernelArg(kernel, place, scalar->bytes, scalar->value);
+}
+
+layer layer_create(cl_command_queue queue, const tilecl_workload *workload) {
+    cl_int status;
+    cl_context context;
+    check(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL), "a queue");
+    layer self = {workload, queue, NULL, calloc(workload->launch_count + 1, sizeof(cl_kernel)),
+                  calloc(workload->buffer_count + 1, sizeof(cl_mem))};
+    check(self.kernels && self.buffers ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY, "calloc");
+
+    for (size_t i = 0; i < workload->buffer_count; i++) {
+        const tilecl_buffer *buffer = &workload->buffers[i];
+        size_t bytes = buffer->bytes ? buffer->bytes : 1; /* OpenCL has no empty buffers. */
+        self.buffers[i] = clCreateBuffer(context, CL_MEM_READ_WRITE, bytes, NULL, &status);
+        check(status, "clCreateBuffer");
+        if (buffer->role == TILECL_TABLE)
+            layer_write(&self, i, buffer->data);
+    }
+    if (workload->launch_count == 0)
+        return self;
+
+    self.program = clCreateProgramWithSource(context, workload->source_count,
+                                             (const char **)workload->source, NULL, &status);
+    check(status, "clCreateProgramWithSource");
+    check(clBuildProgram(self.program, 0, NULL, workload->options, NULL, NULL), "clBuildProgram");
+    for (size_t i = 0; i < workload->launch_count; i++) {
+        const tilecl_launch *launch = &workload->launches[i];
+        self.kernels[i] = clCreateKernel(self.program, launch->kernel, &status);
+        check(status, "clCreateKernel");
+        for (cl_uint place = 0; place < launch->argument_count; place++)
+            check(set_argument(&self, self.kernels[i], place, &launch->arguments[place]),
+                  "clSetKernelArg");
+    }
+    return self;
+}
+
+void layer_write(const layer *self, size_t buffer, const void *data) {
+    size_t bytes = self->workload->buffers[buffer].bytes;
+    if (bytes)
+        check(clEnqueueWriteBuffer(self->queue, self->buffers[buffer], CL_TRUE, 0, bytes, data, 0,
+                                   NULL, NULL),
+              "clEnqueueWriteBuffer");
+}
+
+void layer_enqueue(const layer *self) {
+    for (size_t i = 0; i < self->workload->launch_count; i++) {
+        const tilecl_launch *launch = &self->workload->launches[i];
+        check(clEnqueueNDRangeKernel(self->queue, self->kernels[i], launch->dimensions, NULL,
+                                     launch->global_size, launch->local_size, 0, NULL, NULL),
+              "clEnqueueNDRangeKernel");
+    }
+}
+
+void layer_read(const layer *self, size_t buffer, void *data) {
+    size_t bytes = self->workload->buffers[buffer].bytes;
+    if (bytes)
+        check(clEnqueueReadBuffer(self->queue, self->buffers[buffer], CL_TRUE, 0, bytes, data, 0,
+                                  NULL, NULL),
+              "clEnqueueReadBuffer");
+}
+
+void layer_release(layer *self) {
+    for (size_t i = 0; i < self->workload->launch_count; i++)
+        clReleaseKernel(self->kernels[i]);
+    for (size_t i = 0; i < self->workload->buffer_count; i++)
+        clReleaseMemObject(self->buffers[i]);
+    if (self->program)
+        clReleaseProgram(self->program);
+    free(self->kernels);
+    free(self->buffers);
+}

@@ -1,0 +1,128 @@
+"""The C header of an export. Text from users and drivers appears only in string literals."""
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+
+from tilecl.interop.c_export.manifest import Buffer, Entry, Launch, Scalar
+from tilecl.runtime.store.records import DeviceRecord
+
+#: Compilers limit the length of a string literal, the strictest to about 4,000 characters.
+_PIECE = 500
+
+# A question mark could begin a trigraph. An octal escape has three digits, so it ends by itself.
+_ESCAPES = {byte: chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in range(256)}
+_ESCAPES |= {ord(mark): f"\\{mark}" for mark in '\\"?'} | {ord("\n"): "\\n"}
+
+
+def render(entries: Sequence[Entry], device: DeviceRecord) -> str:
+    pointers = [*(f"&tilecl_{entry.id}" for entry in entries), "NULL"]
+    sections = [
+        "/* Written by `tilecl export`. These kernels are for the device that is named below:\n"
+        "   on another they may run slowly, or not at all. */",
+        "#ifndef TILECL_KERNELS_H\n#define TILECL_KERNELS_H",
+        f"#define TILECL_DEVICE_NAME {_string(device.name)}\n"
+        f"#define TILECL_DEVICE_VENDOR {_string(device.vendor)}\n"
+        f"#define TILECL_DEVICE_PLATFORM {_string(device.platform)}\n"
+        f"#define TILECL_DEVICE_DRIVER {_string(device.driver)}\n"
+        f"#define TILECL_DEVICE_COMPUTE_UNITS {device.compute_units:d}",
+        files(__package__).joinpath("types.h").read_text("ascii").strip(),
+        *(section for entry in entries for section in _workload(entry)),
+        f"#define TILECL_WORKLOAD_COUNT {len(entries)}",
+        f"static const tilecl_workload *const tilecl_workloads[] = {_block(pointers)};",
+        "#endif",
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+class _Arrays:
+    """The arrays of one workload. Their names end in a letter, and so differ from every id."""
+
+    def __init__(self, prefix: str) -> None:
+        self.prefix = prefix
+        self.definitions: list[str] = []
+
+    def define(self, kind: str, name: str, items: Sequence[object]) -> str:
+        """An expression for a new array. C has no empty ones."""
+        if not items:
+            return "NULL"
+        rows = [str(item) for item in items]
+        if all(isinstance(item, int) for item in items):
+            rows = [", ".join(rows[start : start + 16]) for start in range(0, len(rows), 16)]
+        body = _block(rows) if len(rows) > 1 else _row(rows)
+        self.definitions.append(f"static const {kind} {self.prefix}_{name}[] = {body};")
+        return f"{self.prefix}_{name}"
+
+
+def _workload(entry: Entry) -> list[str]:
+    arrays = _Arrays(f"tilecl_{entry.id}")
+    pieces = [
+        _string(line[start : start + _PIECE])
+        for line in entry.source.splitlines(keepends=True)
+        for start in range(0, len(line), _PIECE)
+    ]
+    source = arrays.define("char *const", "source", pieces)
+    buffers = [_buffer(buffer, f"buffer{i}", arrays) for i, buffer in enumerate(entry.buffers)]
+    launches = [_launch(launch, f"launch{i}", arrays) for i, launch in enumerate(entry.launches)]
+    scalars = [_scalar(scalar) for scalar in entry.scalars]
+    fields = [
+        _string(entry.id),
+        _string(entry.name[:_PIECE]),
+        _string(entry.signature[:_PIECE]),
+        f"{len(pieces)}, {source}",
+        _string(entry.options),
+        f"{len(buffers)}, {arrays.define('tilecl_buffer', 'buffers', buffers)}",
+        f"{len(scalars)}, {arrays.define('tilecl_scalar', 'scalars', scalars)}",
+        f"{len(launches)}, {arrays.define('tilecl_launch', 'launches', launches)}",
+        str(entry.scratch_bytes),
+    ]
+    definition = f"static const tilecl_workload {arrays.prefix} = {_block(fields)};"
+    return ["\n".join(arrays.definitions), definition]
+
+
+def _buffer(buffer: Buffer, name: str, arrays: _Arrays) -> str:
+    return _row(
+        [
+            _string(buffer.name),
+            f"TILECL_{buffer.role.upper()}",
+            _string(buffer.dtype),
+            buffer.bytes,
+            buffer.offset,
+            len(buffer.shape),
+            arrays.define("int64_t", f"{name}_shape", buffer.shape),
+            arrays.define("int64_t", f"{name}_strides", buffer.strides),
+            arrays.define("unsigned char", f"{name}_data", bytes.fromhex(buffer.data)),
+        ]
+    )
+
+
+def _scalar(scalar: Scalar) -> str:
+    value = bytes.fromhex(scalar.value)
+    return _row([_string(scalar.name), _string(scalar.dtype), len(value), _row(value)])
+
+
+def _launch(launch: Launch, name: str, arrays: _Arrays) -> str:
+    arguments = [
+        _row([_string(argument.name), f"TILECL_{argument.kind.upper()}", argument.index])
+        for argument in launch.arguments
+    ]
+    return _row(
+        [
+            _string(launch.kernel),
+            len(arguments),
+            arrays.define("tilecl_argument", f"{name}_arguments", arguments),
+            len(launch.global_size),
+            *(_row((*size, 1, 1)[:3]) for size in (launch.global_size, launch.local_size)),
+        ]
+    )
+
+
+def _string(text: str) -> str:
+    return '"' + "".join(_ESCAPES[byte] for byte in text.encode(errors="replace")) + '"'
+
+
+def _row(items: Iterable[object]) -> str:
+    return "{" + ", ".join(map(str, items)) + "}"
+
+
+def _block(rows: Iterable[str]) -> str:
+    return "{\n" + "".join(f"    {row},\n" for row in rows) + "}"

@@ -1,0 +1,74 @@
+"""One call, resolved: the trace that it runs, and on what."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.compiled import ALIGNMENT
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.ir import Number
+from tilecl.runtime import device as devices
+from tilecl.runtime.device import Device
+from tilecl.runtime.signatures.parameters import Described
+from tilecl.runtime.signatures.watch import Watch
+from tilecl.runtime.tensors.foreign import Input
+from tilecl.runtime.tensors.layout import Layout
+from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.trace import Trace
+
+
+@dataclass(frozen=True)
+class Call:
+    trace: Trace
+    #: The caller's tensors, in the order of the parameters, and the layout that each is to have.
+    inputs: Sequence[Input]
+    layouts: tuple[Layout, ...]
+    #: The parameter through which each input came.
+    names: tuple[str, ...]
+    #: The program's tensor arguments, as views of the inputs.
+    operands: tuple[Operand, ...]
+    #: The values of the program's scalars, and the kernel's parameter for each.
+    scalars: tuple[Number, ...]
+    scalar_names: tuple[str, ...]
+    #: Prints as the arguments, for people.
+    signature: Described | str
+    #: The bindings on which the trace depends.
+    watch: Watch
+
+    @cached_property
+    def identity(self) -> Hashable:
+        """Equal for calls of one workload. Offsets and the values of scalars play no part."""
+        layouts = tuple(layout.key for layout in self.layouts)
+        return self.trace.digest, layouts, tuple(operand._source for operand in self.operands)
+
+    @property
+    def offsets(self) -> tuple[int, ...]:
+        """Where the first element of each of the program's arguments lies in its memory."""
+        starts = [found._offset if isinstance(found, Tensor) else 0 for found in self.inputs]
+        return tuple(starts[operand._source] + operand._offset for operand in self.operands)
+
+    def device(self, out: Sequence[object] = ()) -> Device | None:
+        """The device of its tensors, if it has any there."""
+        tensors = [found for found in (*self.inputs, *out) if isinstance(found, Tensor)]
+        places = list(dict.fromkeys(tensor._device for tensor in tensors if tensor._device))
+        if len(places) > 1:
+            raise ArgumentError(
+                f"The tensors are on different devices or queues: {places[0].name} and "
+                f"{places[1].name}. Move one with `tl.tensor(x, device=...)`."
+            )
+        return places[0] if places else None
+
+    def target(self, out: Sequence[object] = ()) -> Device:
+        """The device on which it runs."""
+        return devices.find(self.device(out))
+
+
+def misaligned(trace: Trace, offsets: Sequence[int]) -> frozenset[int]:
+    """The program's buffers that are not aligned, given the offsets of the first of `given`."""
+    return frozenset(
+        trace.program.buffers.index(buffer)
+        for buffer, offset in zip(trace.given, offsets, strict=False)
+        if offset * dtypes.SIZE[buffer.dtype] % ALIGNMENT
+    )

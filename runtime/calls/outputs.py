@@ -1,0 +1,103 @@
+"""Where a call's results go: checking `out=`, and returning them in the caller's kind of array."""
+
+import reprlib
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecl.dsl.errors import ArgumentError
+from tilecl.runtime.calls.aliasing import share_elements
+from tilecl.runtime.calls.call import Call
+from tilecl.runtime.tensors import foreign
+from tilecl.runtime.tensors.layout import Layout
+from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.trace import Trace
+
+#: Where the caller wants one result, if anywhere.
+Target: TypeAlias = Tensor | NDArray[Any] | None
+
+
+def entries(trace: Trace, out: Any) -> list[Any]:
+    """`out` as one entry for each result."""
+    count, name = len(trace.results), trace.program.name
+    if out is None:
+        return [None] * count
+    several = isinstance(out, tuple | list)
+    if trace.returns == "none":
+        raise ArgumentError(f"out must be left out, since {name} returns nothing.")
+    if trace.returns == "one" and several:
+        raise ArgumentError(f"out must be one tensor or array, since {name} returns one.")
+    if trace.returns == "tuple" and not (several and len(out) == count):
+        raise ArgumentError(f"out must be a tuple of {count}, since {name} returns one.")
+    return list(out) if several else [out]
+
+
+def targets(trace: Trace, out: Any) -> list[Target]:
+    """The place in `out` for each result, checked."""
+    names = [
+        f"out[{at}]" if trace.returns == "tuple" else "out" for at in range(len(trace.results))
+    ]
+    found = list(map(_target, names, entries(trace, out), trace.results))
+    for at, target in enumerate(found):
+        for name, other in zip(names, found[:at], strict=False):
+            if share_elements(target, other):
+                raise ArgumentError(f"{name} and {names[at]} overlap. Give each its own memory.")
+    return found
+
+
+def returned(call: Call, out: Any, results: Sequence[Tensor | NDArray[Any]]) -> Any:
+    """What the call gives back: `out` where it was given, else the kind of array that came in."""
+    kinds = {type(found) for found in call.inputs}
+
+    def converted(result: Tensor | NDArray[Any]) -> object:
+        if not isinstance(result, Tensor) or Tensor in kinds or result.quant:
+            return result
+        return foreign.to_opencl(result) if foreign.Borrowed in kinds else result.numpy()
+
+    pairs = zip(entries(call.trace, out), results, strict=True)
+    return packed(call.trace, [converted(new) if old is None else old for old, new in pairs])
+
+
+def packed(trace: Trace, results: Sequence[Any]) -> Any:
+    """One result, a tuple or None, as the kernel returns them."""
+    if trace.returns == "tuple":
+        return tuple(results)
+    return results[0] if results else None
+
+
+def _target(name: str, value: Any, result: Layout) -> Target:
+    if value is None:
+        return None
+    if not foreign.is_array(value):
+        raise ArgumentError(
+            f"{name} is {reprlib.repr(value)}, but it must be a tensor or an array."
+        )
+    target = foreign.adopt(name, value)
+    assert not isinstance(target, Layout)
+    layout = foreign.layout_of(target)
+    if (layout.shape, layout.dtype) != (result.shape, result.dtype):
+        raise ArgumentError(
+            f"{name} has shape {layout.shape} and dtype {layout.dtype}, but the result has shape "
+            f"{result.shape} and dtype {result.dtype}."
+        )
+    if layout.quant != result.quant:
+        raise ArgumentError(
+            f"{name} has quant {reprlib.repr(layout.quant)}, but it must be a Tensor with the "
+            f"result's: {result.quant}."
+        )
+    if not _writable(value, target):
+        raise ArgumentError(f"{name} is read-only or broadcast, so no result can be stored in it.")
+    return target
+
+
+def _writable(value: Any, target: Tensor | NDArray[Any]) -> bool:
+    if isinstance(target, Tensor):
+        return not target._layout.repeats
+    if not target.size:
+        return True
+    repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
+    # An object's `__array__` may hand out a new copy each time.
+    shared = np.may_share_memory(target, foreign.adopt("out", value))  # type: ignore[arg-type]
+    return target.flags.writeable and shared and not repeats

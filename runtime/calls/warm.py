@@ -1,0 +1,89 @@
+"""The warm path: all that a repeated call on device tensors still has to do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tilecl.runtime.calls.call import Call
+from tilecl.runtime.executable import Executable
+from tilecl.runtime.signatures.scalars import scalar_value
+from tilecl.runtime.tensors.tensor import Tensor, tensor_key
+
+#: What `Warm.run` returns when the call needs the general path after all.
+DECLINED = object()
+
+
+class Warm:
+    """A call with its checks done and its program built. It keeps no tensor alive.
+
+    It is run on `leaves`: the tensors of `out`, if given, then those of the arguments as written.
+    """
+
+    __slots__ = (
+        "_count",
+        "_device",
+        "_hazards",
+        "_live",
+        "_new",
+        "_returns",
+        "_run",
+        "_scalars",
+        "_views",
+        "_watch",
+    )
+
+    def __init__(
+        self, call: Call, executable: Executable, order: list[int], live: list[str], allocate: bool
+    ) -> None:
+        """`order` is each input's position among the arguments' leaves.
+
+        `live` names the scalars whose values are not in the key, and so may change.
+        """
+        trace, count = call.trace, len(call.trace.results)
+        self._device, self._run = executable.device, executable.run
+        self._watch = call.watch or None
+        self._returns, self._count = trace.returns, count
+        #: The results to allocate: each layout, its bytes, and the key of such a tensor.
+        self._new = [
+            (layout, layout.size * layout.itemsize, tensor_key(self._device, layout, 0))
+            for layout in (reversed(trace.results) if allocate else ())
+        ]
+        #: The leaf and the shift of each buffer that the executable is given.
+        self._views = [(count + order[view._source], view._offset) for view in call.operands]
+        self._views += [(at, 0) for at in range(count)]
+        written = [*trace.written, *range(len(call.operands), len(self._views))]
+        #: Pairs of leaves that must not overlap.
+        self._hazards = [
+            (self._views[a][0], self._views[b][0])
+            for a in written
+            for b in range(len(self._views))
+            if (b < a or b not in written) and not (allocate and max(a, b) >= len(call.operands))
+        ]
+        self._scalars = call.scalars
+        self._live = [
+            (at - len(call.scalars), name, trace.program.scalars[at].dtype)
+            for at, name in enumerate(call.scalar_names)
+            if name in live
+        ]
+
+    def run(self, leaves: list[Tensor], numbers: Any) -> Any:
+        if self._watch is not None and self._watch.moved():
+            return DECLINED
+        for layout, size, key in self._new:
+            memory = self._device._pool.allocate(size)
+            leaves.insert(0, Tensor(self._device, memory, layout, 0, key))
+        for a, b in self._hazards:
+            if leaves[a]._address == leaves[b]._address and leaves[a]._may_overlap(leaves[b]):
+                return DECLINED
+        values: list[Any] = []
+        for at, shift in self._views:
+            tensor = leaves[at]
+            values += tensor._memory, tensor._offset + shift
+        if self._scalars:
+            values += self._scalars
+            for at, name, dtype in self._live:
+                values[at] = scalar_value(name, numbers[name], dtype)
+        self._run(values)
+        if self._returns == "one":
+            return leaves[0]
+        return None if self._returns == "none" else tuple(leaves[: self._count])

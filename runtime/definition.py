@@ -1,0 +1,176 @@
+"""What kernels and ops share: a user's function, and the ways to run it or ask about it."""
+
+from __future__ import annotations
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec, Protocol, TypeVar
+
+import numpy as np
+
+from tilecl.dsl.errors import ArgumentError, KernelError
+from tilecl.dsl.ir import Number
+from tilecl.runtime import device as devices
+from tilecl.runtime.calls import outputs, running
+from tilecl.runtime.calls.call import Call, misaligned
+from tilecl.runtime.calls.entry import Entry
+from tilecl.runtime.prepared import Prepared
+from tilecl.runtime.signatures.parameters import Described, Parameters
+from tilecl.runtime.signatures.watch import Watch
+from tilecl.runtime.tensors import foreign
+from tilecl.runtime.tensors.layout import Layout
+from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.trace import Trace
+from tilecl.runtime.workload import Workload
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+class Tracer(Protocol):
+    def __call__(self, bound: Bound, name: str, writable: list[bool]) -> tuple[Trace, Watch]: ...
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A kernel with its arguments: what `kernel.bind` gives, and an op's body returns."""
+
+    _tracer: Tracer
+    #: By parameter: constants, with an `Operand` for a tensor and a `ScalarSpec` for a scalar.
+    _arguments: dict[str, Any]
+    #: Equal for the same kernel and signature.
+    _key: Hashable
+    _operands: tuple[Operand, ...]
+    _scalars: tuple[Number, ...]
+    _scalar_names: tuple[str, ...]
+
+
+@dataclass
+class Inputs:
+    """Gathers a call's tensors. Without `values`, stand-ins will do."""
+
+    values: bool
+    found: list[foreign.Input] = field(default_factory=list)
+    layouts: list[Layout] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+
+    def add(self, name: str, array: object) -> Operand:
+        self.found.append(foreign.adopt(name, array, values=self.values))
+        self.layouts.append(foreign.layout_of(self.found[-1]))
+        self.names.append(name)
+        return Operand(self.layouts[-1], len(self.found) - 1)
+
+
+def _brief_errors(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """A `KernelError` names the user's line, so the frames in between are only noise."""
+
+    @functools.wraps(method)
+    def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return method(*args, **kwargs)
+        except KernelError as error:
+            raise error.with_traceback(None) from error.__cause__
+
+    return wrapper
+
+
+class Definition(Entry):
+    __name__: str
+    __qualname__: str
+
+    def __init__(self, function: Callable[..., Any], name: str | None) -> None:
+        if not callable(function):
+            raise ArgumentError(f"{function!r} is not a function. Give a name as `name=...`.")
+        if name is not None and not (isinstance(name, str) and name):
+            raise ArgumentError(f"name={name!r}: it must be a string that is not empty.")
+        self.__name__ = self.__qualname__ = type(function).__name__
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        #: The name of its workloads.
+        self.name: str = name or self.__name__
+        self._parameters = Parameters(function, self.name)
+
+    @_brief_errors
+    def interpret(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
+        """What a call would return, computed by NumPy with no OpenCL device."""
+        return running.interpret(self._resolve(args, kwargs), out)
+
+    @_brief_errors
+    def infer(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The result's `(shape, dtype)`, or a tuple of such pairs. This needs no device."""
+        trace = self._resolve(args, kwargs, values=False).trace
+        return outputs.packed(trace, [(r.shape, np.dtype(r.dtype)) for r in trace.results])
+
+    @_brief_errors
+    def workload(self, /, *args: Any, **kwargs: Any) -> Workload:
+        """The workload of this call, which is not run. This needs no device."""
+        call = self._resolve(args, kwargs, values=False)
+        return Workload(call, call.device() or devices.chosen())
+
+    @_brief_errors
+    def prepare(
+        self, /, *args: Any, config: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> Prepared:
+        """Build this call without running it, with `config` or the one that a call would use."""
+        bound, _, described, _ = self._bind(args, kwargs, values=False)
+        call = self._resolve(args, kwargs, values=False)
+        trace, key, signature = call.trace, bound._key, str(described)
+
+        def resolve(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+            bound, inputs, described, _ = self._bind(args, kwargs, values=True)
+            if bound._key != key:
+                same = ", with other quantization" if str(described) == signature else ""
+                raise ArgumentError(
+                    f"This was prepared for {self.name}({signature}), but is called with "
+                    f"({described}){same}."
+                )
+            return _call(trace, bound, inputs, described, Watch())
+
+        unaligned = misaligned(trace, call.offsets)
+        prepared = Prepared(call, unaligned, call.target(), config, resolve)
+        prepared._live = self._live
+        return prepared
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __reduce__(self) -> str:
+        return self.__qualname__  # by name, as a function pickles
+
+    @abstractmethod
+    def _take(
+        self, arguments: dict[str, Any], inputs: Inputs
+    ) -> tuple[Bound, dict[str, Any], Watch]:
+        """The kernel to run, the arguments as it or the op sees them, and what the op names."""
+
+    def _bind(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool
+    ) -> tuple[Bound, Inputs, Described, Watch]:
+        inputs = Inputs(values)
+        bound, arguments, watch = self._take(self._parameters.match(args, kwargs), inputs)
+        return bound, inputs, Described(self._parameters, arguments), watch
+
+    def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool = True) -> Call:
+        bound, inputs, described, outer = self._bind(args, kwargs, values)
+        writable = [
+            not (isinstance(inputs.found[view._source], np.ndarray) or view._layout.repeats)
+            for view in bound._operands
+        ]
+        trace, inner = bound._tracer(bound, self.name, writable)
+        return _call(trace, bound, inputs, described, outer + inner)
+
+
+def _call(trace: Trace, bound: Bound, inputs: Inputs, described: Described, watch: Watch) -> Call:
+    return Call(
+        trace=trace,
+        inputs=inputs.found,
+        layouts=tuple(inputs.layouts),
+        names=tuple(inputs.names),
+        operands=bound._operands,
+        scalars=bound._scalars,
+        scalar_names=bound._scalar_names,
+        signature=described,
+        watch=watch,
+    )

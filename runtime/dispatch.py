@@ -1,0 +1,144 @@
+"""Which config a call runs with: pinned, tuned, the nearest shape's, or the default."""
+
+import logging
+import os
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilecl.dsl.compiler import VERSION
+from tilecl.dsl.errors import IllegalConfig
+from tilecl.dsl.listing import listing
+from tilecl.runtime import scope
+from tilecl.runtime.bounded import Lru
+from tilecl.runtime.calls.call import Call
+from tilecl.runtime.device import Device
+from tilecl.runtime.executable import Executable
+from tilecl.runtime.messages import log, warn
+from tilecl.runtime.programs import Rejected
+from tilecl.runtime.store import reader
+from tilecl.runtime.store.records import Config, DeviceRecord, Winner
+from tilecl.runtime.trace import Trace
+
+Origin = Literal["tuned", "nearest", "default", "pinned"]
+
+
+@dataclass(frozen=True)
+class Choice:
+    config: Config
+    origin: Origin
+    #: Whether `winner` was tuned with another compiler or driver.
+    stale: bool = False
+    #: The stored result that the config comes from.
+    winner: Winner | None = None
+
+
+class _Answers:
+    """All that rests on what the databases held when they were asked."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        # New tables, so that a call under way in another thread adds its answer to the old ones.
+        self.choices: Lru[Choice] = Lru(16384)
+        self.warm: dict[Hashable, Any] = {}
+
+
+answers = _Answers()
+_executables: Lru[Executable] = Lru(1024)
+
+if hasattr(os, "register_at_fork"):
+    # A warm call does not check whether the process has forked.
+    os.register_at_fork(after_in_child=answers.forget)
+
+
+def reload() -> None:
+    """Make later calls see what other processes have tuned since."""
+    reader.reload()
+    answers.forget()
+
+
+def remember(winner: Winner) -> None:
+    """Make later calls use a winner just found, in whatever database it was stored."""
+    reader.remember(winner)
+    answers.forget()
+
+
+def choose(trace: Trace, record: DeviceRecord) -> Choice:
+    """The config that the databases give for a kind of device, which need not be present."""
+    return answers.choices.get((trace.digest, record), lambda: _look_up(trace, record))
+
+
+def decide(call: Call, record: DeviceRecord) -> Choice:
+    """As `choose`, unless `pinned` or `untuned` says otherwise."""
+    here = scope.current.get()
+    if here.pins and call.identity in here.pins:
+        return Choice(call.trace.accept(record.limits, here.pins[call.identity]), "pinned")
+    return _default(call.trace, record) if here.untuned else choose(call.trace, record)
+
+
+def build(
+    trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
+) -> tuple[Executable, Choice]:
+    """The executable for a choice, or for the default if a stored config does not build."""
+    key = trace, device, frozenset(choice.config.items()), misaligned
+    try:
+        return _executables.get(key, lambda: _executable(trace, device, choice, misaligned)), choice
+    except (IllegalConfig, Rejected) as error:
+        if choice.winner is None:
+            raise
+        fallback = _give_up(trace, device._record, error)
+        answers.choices.put((trace.digest, device._record), fallback)
+        return build(trace, device, fallback, misaligned)
+
+
+def _executable(
+    trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
+) -> Executable:
+    compiled = trace.compile(device._limits, choice.config, misaligned)
+    name = trace.program.name
+    log.info("%s on %s: %s: %s", name, device.name, _reason(choice), choice.config)
+    log.debug("%s: OpenCL C\n%s", name, compiled.source)
+    if log.isEnabledFor(logging.DEBUG - 1):
+        log.log(logging.DEBUG - 1, "%s: IR\n%s", name, listing(trace.program))
+    return Executable(device, trace.program, compiled)
+
+
+def _reason(choice: Choice) -> str:
+    if choice.winner is None:
+        if choice.origin == "pinned":
+            return "pinned config"
+        untuned = scope.current.get().untuned
+        return f"default config, as {'tl.untuned asks' if untuned else 'no tuned one serves'}"
+    stale = ", stale" if choice.stale else ""
+    return f"{choice.origin} config, found for {choice.winner.key.signature}{stale}"
+
+
+def _default(trace: Trace, record: DeviceRecord) -> Choice:
+    return Choice(dict(trace.space(record.limits).default), "default")
+
+
+def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
+    key, space = trace.key(), trace.space(record.limits)
+    winner = reader.lookup(record, key)
+    if winner is None:
+        return _default(trace, record)
+    stale = winner.stale(VERSION, record.driver)
+    if winner.key.hash != key.hash:
+        return Choice(space.fit(winner.config), "nearest", stale, winner)
+    if winner.config.keys() != space.knobs.keys():  # it is from a release with other knobs
+        return Choice(space.fit(winner.config), "tuned", stale, winner)
+    try:
+        space.check(winner.config)
+    except IllegalConfig as error:
+        return _give_up(trace, record, error)
+    return Choice(dict(winner.config), "tuned", stale, winner)
+
+
+def _give_up(trace: Trace, record: DeviceRecord, error: Exception) -> Choice:
+    warn(
+        f"The stored config of {trace.program.name} no longer builds on {record.name}, so the "
+        f"default runs. Tune it again. ({error})"
+    )
+    return _default(trace, record)

@@ -1,0 +1,136 @@
+"""What OpenCL's drivers offer: the usable devices, best first, and the limits of each."""
+
+import re
+import shutil
+
+import pyopencl as cl
+
+from tilecl.dsl.compiler import PTX_PROBE
+from tilecl.dsl.errors import DeviceError
+from tilecl.dsl.limits import Limits
+from tilecl.runtime.store.records import DeviceRecord
+
+_NVIDIA = 0x10DE
+
+
+class NoDevice(DeviceError):
+    """No OpenCL device can be used. The message says what to install."""
+
+
+def usable() -> list[cl.Device]:
+    """Every device that can build and run a kernel, best first."""
+    found = [device for device in _installed() if not _lacks_linker(device)]
+    return sorted(found, key=_merit, reverse=True)
+
+
+def none_usable() -> NoDevice:
+    """The error for a machine where `usable` finds nothing."""
+    if _installed():
+        return NoDevice(
+            "The only OpenCL driver here is PoCL, which needs the linker `ld` on the PATH. "
+            "Install binutils (`apt install binutils`), or your GPU's OpenCL driver."
+        )
+    return NoDevice(
+        "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU "
+        "(`apt install pocl-opencl-icd`, or `pip install pocl-binary-distribution` on Linux "
+        "x86-64). `.interpret` runs a kernel with no device."
+    )
+
+
+def describe(device: cl.Device) -> DeviceRecord:
+    """The device as the results database knows it."""
+    return DeviceRecord(
+        platform=device.platform.name.strip(),
+        vendor=device.vendor.strip(),
+        name=device.name.strip(),
+        c_version=device.opencl_c_version.strip(),
+        compute_units=device.max_compute_units,
+        driver=device.driver_version.strip(),
+        limits=_limits(device),
+    )
+
+
+def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> cl._Program:
+    """A program from source text or from a binary. Raises pyopencl's error, with the log."""
+    # pyopencl's public `build` turns any driver's chatter into a warning, and keeps a cache that
+    # a killed process leaves locked.
+    if isinstance(code, str):
+        program = cl._Program(context, code)
+    else:
+        program = cl._Program(context, [device], [code])
+    try:
+        program._build(options=f"-w {options}".encode(), devices=[device])
+    except cl.Error as error:
+        error.add_note(program.get_build_info(device, cl.program_build_info.LOG))
+        raise
+    return program
+
+
+def is_cpu(device: cl.Device) -> bool:
+    # A simulator claims every type at once, and stands for a GPU.
+    return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
+
+
+def pocl_version(device: cl.Device) -> tuple[int, ...]:
+    """PoCL's major and minor version, or () for another driver."""
+    found = re.search(r"pocl (\d+)\.(\d+)", device.platform.version, re.IGNORECASE)
+    return tuple(map(int, found.groups())) if found else ()
+
+
+def _installed() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # the loader's way to say that there are none
+        return []
+    devices: list[cl.Device] = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:  # a driver whose hardware is absent
+            continue
+    return [device for device in devices if device.available and device.compiler_available]
+
+
+def _lacks_linker(device: cl.Device) -> bool:
+    """PyPI's PoCL runs `ld` at a kernel's first launch, and aborts the process if that fails."""
+    return pocl_version(device) == (3, 0) and shutil.which("ld") is None
+
+
+def _merit(device: cl.Device) -> tuple[object, ...]:
+    if is_cpu(device):
+        return 0, pocl_version(device), device.max_compute_units
+    rank = 2 if device.type & cl.device_type.GPU else 1
+    speed = device.max_compute_units * device.max_clock_frequency
+    return rank, not device.host_unified_memory, speed
+
+
+def _limits(device: cl.Device) -> Limits:
+    cpu = is_cpu(device)
+    extensions = set(device.extensions.split())
+    names = f"{device.name} {device.opencl_c_version}".lower()
+    x, y, z = (min(n, device.max_work_group_size) for n in device.max_work_item_sizes[:3])
+    on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL
+    rounding = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    return Limits(
+        cpu=cpu,
+        compute_units=device.max_compute_units,
+        max_group_size=device.max_work_group_size,
+        max_group_shape=(x, y, z),
+        local_bytes=device.local_mem_size,
+        fast_local=on_chip and not cpu and "mali" not in names,
+        max_buffer_bytes=device.max_mem_alloc_size,
+        vector_width=max(device.native_vector_width_float, 1),
+        float64="cl_khr_fp64" in extensions,
+        int64_atomics="cl_khr_int64_base_atomics" in extensions,
+        exact_divide=bool(rounding),
+        state_group_size="adreno" not in names,
+        ptx=device.vendor_id == _NVIDIA and _builds(device, PTX_PROBE),
+    )
+
+
+def _builds(device: cl.Device, source: str) -> bool:
+    try:
+        build(cl.Context([device]), device, source, "")
+    except cl.Error:
+        return False
+    return True

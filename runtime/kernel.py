@@ -1,0 +1,127 @@
+"""`@tl.kernel`: a function in the tile language, traced once for each signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any, overload
+
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.fingerprint import fingerprint
+from tilecl.dsl.ir import Number
+from tilecl.dsl.language import tracing
+from tilecl.dsl.language.scalars import scalar_parameters
+from tilecl.dsl.language.specs import ScalarSpec, TensorSpec
+from tilecl.runtime.bounded import Lru
+from tilecl.runtime.definition import Bound, Definition, Inputs
+from tilecl.runtime.signatures.keys import key_of, mapped, plain
+from tilecl.runtime.signatures.rebuilds import Rebuilds
+from tilecl.runtime.signatures.scalars import scalar_dtype, scalar_value
+from tilecl.runtime.signatures.watch import Watch, binding_key, watch
+from tilecl.runtime.tensors.foreign import is_array
+from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.trace import Trace
+
+
+class Kernel(Definition):
+    """Call it on tensors or arrays, with `out=` if you have a place for the result."""
+
+    def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
+        super().__init__(function, name)
+        self._traces: Lru[Trace] = Lru(1024)
+        self._rebuilds = Rebuilds(self.name)
+        self._scalars = scalar_parameters(function)
+        self._live = tuple(
+            (p.name, None if p.kind is p.KEYWORD_ONLY else position)
+            for position, p in enumerate(self._parameters.signature.parameters.values())
+            if p.name in self._scalars and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        )
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Bound:
+        """This kernel on these operands and constants, for an op's body to return."""
+        return self._take(self._parameters.match(args, kwargs), None)[0]
+
+    def _take(
+        self, arguments: dict[str, Any], inputs: Inputs | None
+    ) -> tuple[Bound, dict[str, Any], Watch]:
+        operands: list[Operand] = []
+        scalars: list[Number] = []
+        scalar_names: list[str] = []
+
+        def scalar(name: str, value: object) -> ScalarSpec:
+            dtype = scalar_dtype(name, value, self._scalars[name])
+            scalars.append(scalar_value(name, value, dtype))
+            scalar_names.append(name)
+            return ScalarSpec(dtype)
+
+        def other(name: str, value: Any) -> object:
+            if not is_array(value):
+                return plain(value)
+            if inputs is not None:
+                value = inputs.add(name, value)
+            elif not isinstance(value, Operand):
+                raise ArgumentError(
+                    f"{name} is an array, but `bind` takes only the op's own tensors and views of "
+                    "them. Name it in `tensors=`, or pass its values as a tuple."
+                )
+            operands.append(value)
+            return value
+
+        live = dict(self._live)
+        taken = {
+            name: scalar(name, value)
+            if name in live
+            else mapped(partial(scalar if name in self._scalars else other, name), value)
+            for name, value in arguments.items()
+        }
+        key = self, key_of(taken.values(), [])
+        bound = Bound(self._trace, taken, key, tuple(operands), tuple(scalars), tuple(scalar_names))
+        return bound, taken, Watch()
+
+    def _trace(self, bound: Bound, name: str, writable: list[bool]) -> tuple[Trace, Watch]:
+        parts = _parts(bound._arguments)
+        watched = watch([self._function, *(value for _, value in parts)])
+
+        def make() -> Trace:
+            flags = iter(writable)
+
+            def spec(value: object) -> object:
+                if not isinstance(value, Operand):
+                    return value
+                layout = value._layout
+                return TensorSpec(
+                    layout.shape, layout.strides, layout.dtype, layout.quant, next(flags)
+                )
+
+            arguments = mapped(spec, bound._arguments)
+            traced = tracing.trace(self._function, name, arguments)
+            self._count(parts, watched)
+            return Trace(traced, fingerprint(traced.program, arguments.values()))
+
+        trace = self._traces.get((name, bound._key, watched.key()), make)
+        if not all(writable[at] for at in trace.written):
+            make()  # which raises, and shows the store
+        return trace, watched
+
+    def _count(self, parts: list[tuple[str, object]], watched: Watch) -> None:
+        if (self.__module__ or "").startswith("tilecl."):
+            return  # no user could follow the advice
+        keyed: list[tuple[str, object, Hashable]] = [(n, v, key_of([v], [])) for n, v in parts]
+        self._rebuilds.note(keyed + [(n, v, binding_key(v)) for n, v in watched.values()])
+
+
+def _parts(arguments: dict[str, Any]) -> list[tuple[str, object]]:
+    """Each single thing in the arguments, with its parameter's name."""
+    parts: list[tuple[str, object]] = []
+    for name, value in arguments.items():
+        mapped(lambda part, name=name: parts.append((name, part)), value)
+    return parts
+
+
+@overload
+def kernel(function: Callable[..., Any], /, *, name: str | None = None) -> Kernel: ...
+@overload
+def kernel(*, name: str | None = None) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(function: Callable[..., Any] | None = None, /, *, name: str | None = None) -> Any:
+    """Make a kernel of a function. `name` names its workloads, in place of the function's own."""
+    return partial(Kernel, name=name) if function is None else Kernel(function, name)

@@ -1,0 +1,93 @@
+"""`@tl.op`: a function that checks its arguments and picks a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tilecl.dsl.errors import ArgumentError, KernelError
+from tilecl.runtime.bounded import Lru
+from tilecl.runtime.definition import Bound, Definition, Inputs
+from tilecl.runtime.signatures.keys import key_of, mapped, plain
+from tilecl.runtime.signatures.watch import Watch, watch
+from tilecl.runtime.tensors import foreign
+
+#: The most elements that an array may have where it stands for a tuple of numbers.
+_MAX_NUMBERS = 1 << 20
+
+
+class Op(Definition):
+    """Call it on tensors or arrays, with `out=` if you have a place for the result."""
+
+    def __init__(
+        self, function: Callable[..., Bound], tensors: Sequence[str], name: str | None = None
+    ) -> None:
+        super().__init__(function, name)
+        self._tensors = frozenset([tensors] if isinstance(tensors, str) else tensors)
+        self._bounds: Lru[Bound] = Lru(1024)
+        for unknown in sorted(self._tensors - self._parameters.signature.parameters.keys()):
+            raise KernelError(
+                f"`tensors=` names `{unknown}`, but {self.name} has no such parameter.",
+                "List only the parameters that take tensors.",
+                self._parameters.position,
+            )
+
+    def bind(self, /, *args: Any, **kwargs: Any) -> Bound:
+        """This op on these operands and constants, for another op's body to return."""
+        return self._body(self._parameters.match(args, kwargs))
+
+    def _take(
+        self, arguments: dict[str, Any], inputs: Inputs
+    ) -> tuple[Bound, dict[str, Any], Watch]:
+        taken = {
+            name: _tensors(name, value, inputs)
+            if name in self._tensors
+            else mapped(partial(_constant, name), value)
+            for name, value in arguments.items()
+        }
+        watched = watch([self._function])
+        key = key_of(taken.values(), []), watched.key()
+        return self._bounds.get(key, lambda: self._body(taken)), taken, watched
+
+    def _body(self, arguments: dict[str, Any]) -> Bound:
+        bound = self._parameters.apply(self._function, arguments)
+        if not isinstance(bound, Bound):
+            raise KernelError(
+                f"The op {self.name} returned {type(bound).__name__}, not a bound kernel.",
+                "End it with `return my_kernel.bind(...)`.",
+                self._parameters.position,
+            )
+        return bound
+
+
+def op(*, tensors: Sequence[str], name: str | None = None) -> Callable[[Callable[..., Bound]], Op]:
+    """Make an op of a function that returns `kernel.bind(...)`.
+
+    The function sees each parameter in `tensors` as an `Operand`, or a tuple of them. It runs once
+    for each distinct set of arguments, so it must depend on nothing else.
+    """
+    return partial(Op, tensors=tensors, name=name)
+
+
+def _tensors(name: str, value: Any, inputs: Inputs) -> object:
+    """A tensor parameter's value. None and Python's numbers are left for the body to judge."""
+    if foreign.is_array(value):
+        return inputs.add(name, value)
+    if not isinstance(value, tuple | list | np.generic):
+        return value
+    if isinstance(value, tuple | list) and any(map(foreign.is_array, value)):
+        return tuple(_tensors(name, item, inputs) for item in value)
+    return inputs.add(name, foreign.from_numbers(name, value))
+
+
+def _constant(name: str, value: Any) -> object:
+    """An array in any other parameter stands for its numbers, which may decide a shape."""
+    if not foreign.is_array(value):
+        return plain(value)
+    array = value if isinstance(value, np.ndarray) else foreign.adopt(name, value)
+    if array.size > _MAX_NUMBERS:
+        raise ArgumentError(f"{name} has {array.size:,} elements; it may have {_MAX_NUMBERS:,}.")
+    return mapped(plain, np.asarray(array).tolist())

@@ -1,0 +1,87 @@
+"""A program built for one signature and config, and what there is to know about it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+from tilecl.dsl.compiled import Launch
+from tilecl.dsl.errors import ArgumentError
+from tilecl.runtime import dispatch
+from tilecl.runtime.calls import outputs
+from tilecl.runtime.calls.call import Call
+from tilecl.runtime.calls.entry import Entry
+from tilecl.runtime.device import Device
+from tilecl.runtime.executable import Executable, scratch_sizes
+from tilecl.runtime.store.records import Config
+
+Resolver: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
+
+
+class Prepared(Entry):
+    """Call it as you would the kernel, on tensors of the same signature at any offset."""
+
+    def __init__(
+        self,
+        call: Call,
+        unaligned: frozenset[int],
+        device: Device,
+        config: Mapping[str, Any] | None,
+        resolve: Resolver,
+    ) -> None:
+        self._trace, self._device, self._resolver = call.trace, device, resolve
+        if config is None:
+            choice = dispatch.decide(call, device._record)
+        else:
+            choice = dispatch.Choice(call.trace.accept(device._limits, config), "pinned")
+        executable, self._choice = dispatch.build(call.trace, device, choice, unaligned)
+        self._compiled = executable.compiled
+        # Held here so that it never has to be built again.
+        self._executables = {unaligned: executable}
+
+    @property
+    def config(self) -> Config:
+        return dict(self._choice.config)
+
+    @property
+    def origin(self) -> dispatch.Origin:
+        """Where the config comes from: "tuned", "nearest", "default" or "pinned"."""
+        return self._choice.origin
+
+    @property
+    def stale(self) -> bool:
+        """Whether the config was tuned with another release of the compiler or the driver."""
+        return self._choice.stale
+
+    @property
+    def source(self) -> str:
+        """The OpenCL C."""
+        return self._compiled.source
+
+    @property
+    def launches(self) -> tuple[Launch, ...]:
+        """Each one's `name`, `options`, `arguments`, `global_size` and `local_size`."""
+        return self._compiled.launches
+
+    @property
+    def temp_bytes(self) -> int:
+        """The scratch memory that one call takes on the device."""
+        return sum(scratch_sizes(self._trace.program, self._compiled))
+
+    def __repr__(self) -> str:
+        return f"<Prepared {self._trace.program.name}, {self.origin}, on {self._device.name}>"
+
+    def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        return self._resolver(args, kwargs)
+
+    def _target(self, call: Call, targets: list[outputs.Target]) -> Device:
+        if (found := call.device(targets)) not in (None, self._device):
+            raise ArgumentError(
+                f"This program was prepared for {self._device}, but the tensors are on another "
+                f"device or queue: {found}. Prepare it with those tensors, or under `tl.use`."
+            )
+        return self._device
+
+    def _build(self, call: Call, device: Device, unaligned: frozenset[int]) -> Executable:
+        if unaligned not in self._executables:
+            built = dispatch.build(self._trace, device, self._choice, unaligned)
+            self._executables[unaligned] = built[0]
+        return self._executables[unaligned]

@@ -1,0 +1,77 @@
+"""A function's parameters: matching arguments to them, and describing a call to people."""
+
+import inspect
+import reprlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tilecl.dsl.errors import ArgumentError, KernelError
+from tilecl.dsl.language.callers import definition
+from tilecl.dsl.language.specs import ScalarSpec
+from tilecl.runtime.signatures.keys import key_of
+from tilecl.runtime.tensors.operand import Operand
+
+_RESERVED = ("out", "config")
+
+_brief = reprlib.Repr()
+_brief.maxtuple, _brief.maxother = 16, 80
+
+
+class WrongArguments(ArgumentError, TypeError):
+    """A missing, surplus or unknown argument."""
+
+
+class Parameters:
+    def __init__(self, function: Callable[..., Any], name: str) -> None:
+        self.name = name
+        self.signature = inspect.signature(function)
+        self.position = definition(function)
+        for reserved in _RESERVED:
+            if reserved in self.signature.parameters:
+                raise KernelError(
+                    f"{name} has a parameter `{reserved}`, which calls keep for themselves.",
+                    "Give the parameter another name.",
+                    self.position,
+                )
+
+    def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """The value of every parameter, in order."""
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            names = ", ".join(self.signature.parameters)
+            raise WrongArguments(f"{self.name}({names}): {error}.") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def apply(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+        bound = inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        return function(*bound.args, **bound.kwargs)
+
+
+@dataclass(frozen=True)
+class Described:
+    """Prints as a call's tensors, and the constants that differ from their defaults."""
+
+    parameters: Parameters
+    arguments: dict[str, Any]
+
+    def __str__(self) -> str:
+        parts = []
+        for name, value in self.arguments.items():
+            default = self.parameters.signature.parameters[name].default
+            items = value if isinstance(value, tuple) else (value,)
+            if items and all(isinstance(item, Operand) for item in items):
+                parts += [_text(item) for item in items]
+            elif isinstance(value, ScalarSpec):
+                parts.append(f"{name}: {value.dtype}")
+            elif key_of([value], []) != key_of([default], []):
+                parts.append(f"{name}={_text(value)}")
+        return ", ".join(parts)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, Operand):
+        return f"{'quantized ' if value.quant else ''}{value._layout}"
+    return getattr(value, "__name__", None) or _brief.repr(value)

@@ -1,0 +1,34 @@
+"""Numbers that a kernel takes at run time."""
+
+import numbers
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.ir import Number
+
+
+def scalar_dtype(name: str, value: object, stated: str | None) -> str:
+    """The type of a `tl.Scalar` parameter. It depends on the type of `value`, not on the value."""
+    if isinstance(value, bool | np.bool_):
+        return stated or "bool"
+    if isinstance(value, numbers.Integral):
+        return stated or "int64"
+    if isinstance(value, numbers.Real) and stated in (None, *dtypes.FLOATS):
+        return stated or "float32"
+    allowed = "an integer" if stated in dtypes.RANGE else "a number"
+    raise ArgumentError(f"{name} is {reprlib.repr(value)}, but this tl.Scalar must be {allowed}.")
+
+
+def scalar_value(name: str, value: Any, dtype: str) -> Number:
+    """A number that `scalar_dtype` has accepted, as Python's."""
+    bounds = dtypes.RANGE.get(dtype)
+    if bounds is None:
+        # A float16 is passed as a float32, so it is rounded here.
+        return float(np.float16(value) if dtype == "float16" else value)
+    if not bounds[0] <= (number := int(value)) <= bounds[1]:
+        raise ArgumentError(f"{name} is {number}, but {dtype} holds {bounds[0]} to {bounds[1]}.")
+    return number

@@ -1,0 +1,1 @@
+"""Tensors: their layouts, views and memory, and other libraries' arrays."""

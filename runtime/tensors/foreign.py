@@ -1,0 +1,182 @@
+"""Other libraries' arrays: NumPy's, those with DLPack or the array protocol, and pyopencl's."""
+
+from __future__ import annotations
+
+import reprlib
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyopencl as cl
+from numpy.typing import NDArray
+from pyopencl.array import Array
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.quant import Quant, fitted
+from tilecl.runtime import device as devices
+from tilecl.runtime.device import Device
+from tilecl.runtime.hardware import NoDevice
+from tilecl.runtime.tensors.layout import Layout, integers
+from tilecl.runtime.tensors.tensor import Tensor, upload
+
+#: A tensor argument: on a device, on the host, or a stand-in that has no values.
+Input: TypeAlias = Tensor | NDArray[Any] | Layout
+
+_PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
+#: DLPack's codes for memory that the host can read: its own, and CUDA's and ROCm's pinned kinds.
+_HOST_MEMORY = (1, 3, 11)
+_NAMES = {np.dtype(name): name for name in dtypes.ALL}
+
+
+class Borrowed(Tensor):
+    """A pyopencl array given to a call, whose results are then pyopencl arrays too."""
+
+    __slots__ = ()
+
+
+def tensor(
+    array: object, device: Device | int | str | None = None, quant: Quant | None = None
+) -> Tensor:
+    """A contiguous copy of `array` on a device: this one, or the one in use.
+
+    A `Tensor` or a pyopencl array that is already there is not copied: the result is a view.
+    """
+    found = adopt("array", array if is_array(array) else from_numbers("array", array))
+    assert not isinstance(found, Layout)
+    layout = layout_of(found)
+    if quant is not None:
+        quant = fitted(quant, layout.shape, layout.dtype)
+        layout = Layout(layout.shape, layout.strides, layout.dtype, quant)
+    if isinstance(found, Tensor):
+        if device is None or devices.find(device) is found.device:
+            return found._view(layout)
+        found = found.numpy()
+    return upload(found, layout.dense, device_or_host() if device is None else devices.find(device))
+
+
+def device_or_host() -> Device | None:
+    """The device in use, or None on a machine that has none."""
+    try:
+        return devices.find()
+    except NoDevice:
+        return None
+
+
+def is_array(value: object) -> bool:
+    """Whether `value` is an array or a stand-in for one. NumPy's scalars are numbers."""
+    if isinstance(value, int | float | str | tuple | list | np.generic | type | None):
+        return False
+    return _has_values(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
+
+
+def adopt(name: str, value: Any, *, values: bool = True) -> Input:
+    """An array as the runtime holds it. Without `values`, a stand-in will do."""
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Array):
+        return _borrowed(name, value)
+    if not isinstance(value, np.ndarray):
+        if not values and hasattr(value, "shape") and hasattr(value, "dtype"):
+            return _stand_in(name, value)
+        value = _on_host(name, value)
+    _dtype(name, value.dtype)
+    return np.asarray(value)
+
+
+def from_numbers(name: str, value: object) -> NDArray[Any]:
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "biufc":
+            return array
+    except ValueError:  # ragged
+        pass
+    raise ArgumentError(f"{name} is {reprlib.repr(value)}, but it must be a tensor or an array.")
+
+
+def layout_of(found: Input) -> Layout:
+    if isinstance(found, np.ndarray):
+        return Layout.of(found.shape, _dtype("array", found.dtype))
+    return found._layout if isinstance(found, Tensor) else found
+
+
+def to_opencl(result: Tensor) -> Array:
+    """A pyopencl array on the memory of a tensor."""
+    assert result.device is not None
+    size = result._layout.itemsize
+    return Array(
+        result.device._queue,
+        result.shape,
+        result.dtype,
+        data=result._memory,
+        offset=result._offset * size,
+        strides=tuple(stride * size for stride in result._layout.strides),
+    )
+
+
+def _has_values(value: object) -> bool:
+    return any(hasattr(type(value), p) or hasattr(value, p) for p in _PROTOCOLS)
+
+
+def _dtype(name: str, dtype: Any) -> str:
+    try:
+        # PyTorch's types print as "torch.float32".
+        text = str(dtype).removeprefix("torch.").lower()
+        known = np.dtype(dtype if isinstance(dtype, np.dtype | type) else text)
+        return _NAMES[known if known.isnative else known.newbyteorder()]
+    except (TypeError, ValueError, KeyError):
+        allowed = ", ".join(dtypes.ALL)
+        raise ArgumentError(f"{name} has dtype {dtype}, but it must be one of {allowed}.") from None
+
+
+def _stand_in(name: str, value: Any) -> Layout:
+    shape, dtype = integers(f"{name}.shape", value.shape), _dtype(name, value.dtype)
+    if min(shape, default=0) < 0:
+        raise ArgumentError(f"{name} has shape {shape}, but no extent may be negative.")
+    return Layout.of(shape, dtype, fitted(getattr(value, "quant", None), shape, dtype))
+
+
+def _on_host(name: str, value: Any) -> NDArray[Any]:
+    if not _has_values(value):
+        raise ArgumentError(
+            f"{name} has a shape and a dtype but no values, which is enough only for `prepare`, "
+            "`infer` and `workload`. Pass a tensor or an array."
+        )
+    try:
+        if hasattr(value, "__dlpack_device__"):
+            elsewhere = value.__dlpack_device__()[0] not in _HOST_MEMORY
+        else:
+            elsewhere = hasattr(value, "__cuda_array_interface__")
+        if not elsewhere:
+            # PyTorch will not export a tensor that tracks gradients, such as a layer's weight.
+            value = value.detach() if hasattr(value, "requires_grad") else value
+            if hasattr(value, "__array__") or hasattr(value, "__array_interface__"):
+                return np.asarray(value)
+            return np.from_dlpack(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentError(
+            f"{name} cannot be read ({error}). It must be on the CPU, with a type that NumPy has."
+        ) from error
+    raise ArgumentError(
+        f"{name} is on a GPU, in memory that OpenCL cannot reach. Move it to the CPU first: "
+        f"`{name}.cpu()` in PyTorch, `jax.device_get({name})` in JAX, `{name}.get()` in CuPy."
+    )
+
+
+def _borrowed(name: str, array: Array) -> Borrowed:
+    device = devices.find() if array.queue is None else Device.from_queue(array.queue)
+    if array.context != device._context:
+        raise ArgumentError(f"{name} has no queue. Pass `{name}.with_queue(queue)`.")
+    dtype, size = _dtype(name, array.dtype), array.dtype.itemsize
+    memory = array.base_data if array.size else device._pool.allocate(0)
+    if not isinstance(memory, cl.MemoryObjectHolder) or not array.dtype.isnative:
+        raise ArgumentError(f"{name} must be in an OpenCL buffer, in the host's byte order.")
+    offset = array.offset if array.size else 0
+    if any(distance % size for distance in (offset, *array.strides)):
+        raise ArgumentError(f"{name}'s offset and strides must be whole numbers of elements.")
+    # Two sub-buffers may overlap, which shows only in terms of their parent.
+    if parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT):
+        memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
+    if pending := [event for event in array.events if event.command_queue != device._queue]:
+        cl.enqueue_barrier(device._queue, wait_for=pending)
+    layout = Layout.of(map(int, array.shape), dtype, strides=(s // size for s in array.strides))
+    return Borrowed(device, memory, layout, offset // size)

@@ -1,0 +1,90 @@
+"""What tensors have in common, and the tensor without memory that an op's body sees."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.quant import Quant
+from tilecl.runtime.tensors.layout import Layout
+
+
+class Strided(ABC):
+    """Elements at fixed strides from a first one, `_offset` elements into some memory."""
+
+    __slots__ = ("_layout", "_offset")
+    _layout: Layout
+    _offset: int
+
+    @abstractmethod
+    def _view(self, layout: Layout, shift: int = 0) -> Self:
+        """Other elements of the same memory, the first of them `shift` elements further on."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._layout.shape
+
+    @property
+    def ndim(self) -> int:
+        return len(self._layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self._layout.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(self._layout.dtype)
+
+    @property
+    def quant(self) -> Quant | None:
+        return self._layout.quant
+
+    def __getitem__(self, indices: object) -> Self:
+        """A view, by NumPy's basic indexing: integers, slices, `None` and `...`."""
+        return self._view(*self._layout.index(indices))
+
+    def transpose(self, *axes: int | Sequence[int] | None) -> Self:
+        """A view with its axes in this order, or reversed if none is given."""
+        return self._view(self._layout.transpose(spread(axes) if axes else None))
+
+    @property
+    def T(self) -> Self:
+        return self.transpose()
+
+
+class Operand(Strided):
+    """A tensor argument as an op's body sees it: a shape, a type and views, but no values."""
+
+    __slots__ = ("_source",)
+
+    def __init__(self, layout: Layout, source: int, offset: int = 0) -> None:
+        #: `_source` counts the call's tensors, and `_offset` is from that one's first element.
+        self._layout, self._source, self._offset = layout, source, offset
+
+    def _view(self, layout: Layout, shift: int = 0) -> Operand:
+        return Operand(layout, self._source, self._offset + shift)
+
+    def __repr__(self) -> str:
+        return f"<Operand {self._layout}>"
+
+    def broadcast_to(self, shape: Sequence[int]) -> Operand:
+        """A read-only view that repeats this one, by NumPy's rule."""
+        return self._view(self._layout.broadcast(shape))
+
+    def reshape(self, *shape: int | Sequence[int]) -> Operand:
+        """A view of another shape. It is an `ArgumentError` where that would need a copy."""
+        layout = self._layout.reshape(spread(shape))
+        if layout is None:
+            raise ArgumentError(f"No view of {self._layout} has the shape {spread(shape)}.")
+        return self._view(layout)
+
+
+def spread(values: tuple[Any, ...]) -> Any:
+    """The sequence that was given either as `f(1, 2)` or as `f((1, 2))`."""
+    single = len(values) == 1 and not isinstance(values[0], int | np.integer)
+    return values[0] if single else values

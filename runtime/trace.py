@@ -1,0 +1,86 @@
+"""A kernel traced for one signature, and all that is derived from it. It holds no user code."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tilecl.dsl.compiled import Compiled
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.errors import ArgumentError, IllegalConfig
+from tilecl.dsl.fingerprint import Fingerprint
+from tilecl.dsl.language.specs import Traced
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.listing import listing
+from tilecl.dsl.schedule.space import Space
+from tilecl.runtime.bounded import Lru
+from tilecl.runtime.executable import given
+from tilecl.runtime.signatures.keys import plain
+from tilecl.runtime.store.records import Config, WorkloadKey
+from tilecl.runtime.tensors.layout import Layout
+
+
+class Trace:
+    def __init__(self, traced: Traced, fingerprint: Fingerprint) -> None:
+        self._traced, self._fingerprint = traced, fingerprint
+        self.program = program = traced.program
+        self.returns = traced.returns
+        #: The arguments, then the outputs.
+        self.given = given(program)
+        #: The positions of the arguments that it stores into.
+        self.written = tuple(
+            at
+            for at, buffer in enumerate(self.given)
+            if buffer.role == "argument" and buffer in program.written
+        )
+        self.results = tuple(
+            Layout.of(buffer.shape, buffer.dtype, quant, buffer.strides)
+            for buffer, quant in zip(program.results, traced.quants, strict=True)
+        )
+        self._spaces: Lru[Space] = Lru(8)
+        self._compiled: Lru[Compiled] = Lru(8)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trace, (self._traced, self._fingerprint)
+
+    @cached_property
+    def digest(self) -> bytes:
+        """Equal for traces that compute the same thing under the same names."""
+        digest = hashlib.sha256(listing(self.program).encode())
+        layouts = [(b.dtype, b.shape, b.strides) for b in self.program.buffers]
+        digest.update(repr((self.program.name, layouts, self.returns, self.results)).encode())
+        for buffer in self.program.buffers:
+            digest.update(buffer.data)
+        return digest.digest()
+
+    def key(self, signature: str = "") -> WorkloadKey:
+        found = self._fingerprint
+        return WorkloadKey(found.hash, self.program.name, found.family, found.extents, signature)
+
+    def space(self, limits: Limits) -> Space:
+        return self._spaces.get(limits, lambda: Space(self.program, limits))
+
+    def compile(self, limits: Limits, config: Config, misaligned: frozenset[int]) -> Compiled:
+        key = limits, frozenset(config.items()), misaligned
+        return self._compiled.get(
+            key, lambda: compile_program(self.program, limits, config, misaligned)
+        )
+
+    def accept(self, limits: Limits, config: Mapping[str, Any]) -> Config:
+        """A user's config as it is if it is legal, and else the closest one that is."""
+        space, wanted = self.space(limits), read_config(config)
+        try:
+            if wanted.keys() == space.knobs.keys():
+                space.check(wanted)
+                return wanted
+        except IllegalConfig:
+            pass
+        return space.fit(wanted)
+
+
+def read_config(config: object) -> Config:
+    """A private copy of a config, less any entry that no knob could hold."""
+    if not isinstance(config, Mapping):
+        raise ArgumentError(f"config={config!r}: it must map the names of knobs to their choices.")
+    entries = ((name, plain(value)) for name, value in config.items())
+    return {name: value for name, value in entries if type(value) in (int, str)}

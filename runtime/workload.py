@@ -1,0 +1,146 @@
+"""Workloads: calls set apart from their data and from the user's code, to tune or to replay."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.schedule.space import Space
+from tilecl.runtime import device as devices
+from tilecl.runtime import scope
+from tilecl.runtime.calls import running
+from tilecl.runtime.calls.call import Call, misaligned
+from tilecl.runtime.device import Device
+from tilecl.runtime.prepared import Prepared
+from tilecl.runtime.signatures.parameters import WrongArguments
+from tilecl.runtime.signatures.watch import Watch
+from tilecl.runtime.tensors import foreign
+from tilecl.runtime.tensors.layout import Layout
+from tilecl.runtime.tensors.tensor import Tensor, upload
+from tilecl.runtime.trace import read_config
+
+#: Integer arguments up to this size are recorded, since random indices would time the wrong thing.
+_SAMPLE_ELEMENTS = 1 << 18
+
+_captures = itertools.count()
+
+
+class Workload:
+    """One kernel or op at one signature. It pickles, and equal calls give equal workloads."""
+
+    def __init__(self, call: Call, device: Device | None) -> None:
+        self.name: str = call.trace.program.name
+        #: The arguments, for people to read.
+        self.signature: str = str(call.signature)
+        self._call = replace(call, inputs=call.layouts, signature=self.signature, watch=Watch())
+        self._trace, self._program = call.trace, call.trace.program
+        self._key = call.trace.key(self.signature)
+        #: The values of `_program.scalars`.
+        self._scalars = call.scalars
+        #: The offset, in elements, at which each of the program's arguments was found.
+        self._offsets = call.offsets
+        self._misaligned = misaligned(call.trace, self._offsets)
+        #: The values of small integer arguments, by their position in `_program.buffers`.
+        self._samples = _samples(call)
+        #: Where it was called, if that is known. Pickling drops it.
+        self._device = device
+
+    @property
+    def space(self) -> Space:
+        """Its configs, on the device in use or else on the one where it was called."""
+        return self._trace.space(self._target()._limits)
+
+    def prepare(self, config: Mapping[str, Any] | None = None) -> Prepared:
+        """A callable that takes only the tensors, in order."""
+        return Prepared(self._call, self._misaligned, self._target(), config, self._resolve)
+
+    def interpret(self, *tensors: Any, out: Any = None) -> Any:
+        """The result for these tensors, computed by NumPy."""
+        return running.interpret(self._resolve(tensors, {}), out)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Workload) and self._call.identity == other._call.identity
+
+    def __hash__(self) -> int:
+        return hash(self._call.identity)
+
+    def __repr__(self) -> str:
+        return f"<Workload {self.name}({self.signature})>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_device": None}
+
+    def _target(self) -> Device:
+        return devices.find(devices.chosen() or self._device)
+
+    def _resolve(self, tensors: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
+        call = self._call
+        if kwargs or len(tensors) != len(call.layouts):
+            raise WrongArguments(
+                f"A workload takes only its tensors, in order: {self.name} has "
+                f"{len(call.layouts)} ({', '.join(call.names)})."
+            )
+        return replace(call, inputs=list(map(_matched, call.names, tensors, call.layouts)))
+
+
+@contextmanager
+def capture() -> Iterator[list[Workload]]:
+    """Calls run as usual, and each distinct one is added to the list."""
+    workloads: list[Workload] = []
+    seen: dict[Hashable, Workload] = {}
+
+    def note(call: Call) -> None:
+        if call.identity not in seen:
+            workload = Workload(call, call.target())
+            if seen.setdefault(call.identity, workload) is workload:  # no other thread was first
+                workloads.append(workload)
+
+    listeners = (*scope.current.get().listeners, note)
+    with scope.changed(f"capture {next(_captures)}", listeners=listeners):
+        yield workloads
+
+
+@contextmanager
+def pinned(workload: Workload, config: Mapping[str, Any]) -> Iterator[None]:
+    """Calls of that workload use that config, or the closest legal one."""
+    if not isinstance(workload, Workload):
+        raise ArgumentError(f"workload={workload!r}: it must be a Workload, as `capture` gives.")
+    pin = {workload._call.identity: read_config(config)}
+    with scope.changed(repr(pin), pins=scope.current.get().pins | pin):
+        yield
+
+
+def _matched(name: str, value: object, layout: Layout) -> foreign.Input:
+    """An array may have any strides and needs no quantization, as it is uploaded anyway."""
+    found = foreign.adopt(
+        name, value if foreign.is_array(value) else foreign.from_numbers(name, value)
+    )
+    actual = foreign.layout_of(found)
+    if not isinstance(found, Tensor):
+        actual = Layout.of(actual.shape, actual.dtype, layout.quant)
+    if actual != (layout if isinstance(found, Tensor) else layout.dense):
+        quants = f", with {actual.quant} for {layout.quant}" if actual.quant != layout.quant else ""
+        raise ArgumentError(f"{name} is {actual}, but the workload has {layout}{quants}.")
+    return found
+
+
+def _samples(call: Call) -> dict[int, NDArray[Any]]:
+    samples = {}
+    for at, view in enumerate(call.operands):
+        found, layout = call.inputs[view._source], call.layouts[view._source]
+        integer = layout.dtype in dtypes.INTEGERS and layout.quant is None
+        if not integer or max(layout.size, view.size) > _SAMPLE_ELEMENTS:
+            continue
+        if isinstance(found, np.ndarray):
+            found = upload(found, layout, None)
+        if isinstance(found, Tensor):
+            samples[at] = found._view(view._layout, view._offset).numpy()
+    return samples

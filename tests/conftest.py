@@ -1,0 +1,48 @@
+"""Keeps the tests away from the user's database and caches, and makes skips fail in CI."""
+
+import os
+
+import pytest
+
+import tilecl as tl
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_database(tmp_path_factory, pytestconfig):
+    """The environment of every test, and the database of fixtures that outlive one test."""
+    folder = tmp_path_factory.mktemp("tilecl")
+    database = str(folder / "results.db")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILECL_DB", database)
+        patch.setenv("TILECL_PACKAGED_DB", "0")
+        patch.setenv("TILECL_CACHE", str(folder / "cache"))
+        patch.delenv("TILECL_DEBUG", raising=False)
+        if "POCL_CACHE_DIR" not in os.environ:
+            # Kept between runs, since building kernels is most of the suite's time.
+            patch.setenv("POCL_CACHE_DIR", str(pytestconfig.rootpath / ".pytest_cache" / "pocl"))
+        yield database
+
+
+@pytest.fixture(autouse=True)
+def own_database(shared_database, tmp_path_factory, monkeypatch):
+    """Each test starts with no database, unless a wider fixture has chosen one."""
+    if os.environ.get("TILECL_DB") == shared_database:
+        monkeypatch.setenv("TILECL_DB", str(tmp_path_factory.mktemp("db") / "results.db"))
+    tl.reload()
+
+
+def fail_if_skipped(report):
+    if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("TILECL_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"TILECL_NO_SKIPS is set, but this would be skipped: {report.longrepr[2]}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return fail_if_skipped((yield))

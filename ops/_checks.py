@@ -37,11 +37,6 @@ def either(choices: Sequence[str]) -> str:
     return f"{', '.join(first)} or {last}" if first else last
 
 
-def plain(value: Any) -> Any:
-    """`value` with NumPy's numbers and arrays as Python's numbers and lists."""
-    return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
-
-
 def is_int(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
@@ -51,13 +46,11 @@ def is_number(value: object) -> bool:
 
 
 def entries(value: Any) -> tuple[Any, ...] | None:
-    """The entries of a list, a tuple, a range or an array. None for anything else."""
-    value = plain(value)
-    return tuple(map(plain, value)) if isinstance(value, list | tuple | range) else None
+    """The entries of a sequence, and None for anything else. `tl.op` has made tuples of arrays."""
+    return tuple(value) if isinstance(value, list | tuple | range) else None
 
 
 def integer(name: str, value: Any, low: int, high: int) -> int:
-    value = plain(value)
     if not (is_int(value) and low <= value <= high):
         raise refuse(name, value, f"an int from {low} to {high}")
     return int(value)
@@ -67,7 +60,7 @@ def per_axis(name: str, value: Any, count: int, high: int) -> tuple[int, ...]:
     """One positive int for each of `count` spatial axes, from one for all or one for each."""
     values = entries(value)
     if values is None:
-        values = (plain(value),) * count
+        values = (value,) * count
     if len(values) != count or not all(is_int(n) and 1 <= n <= high for n in values):
         allowed = f"an int from 1 to {high}, or one for each spatial axis ({count} here)"
         raise refuse(name, value, allowed)
@@ -75,14 +68,12 @@ def per_axis(name: str, value: Any, count: int, high: int) -> tuple[int, ...]:
 
 
 def number(name: str, value: Any) -> float:
-    value = plain(value)
     if not (is_number(value) and abs(value) <= float(np.finfo("float32").max)):
         raise refuse(name, value, "a finite number within float32's range")
     return float(value)
 
 
 def flag(name: str, value: Any) -> bool:
-    value = plain(value)
     if not (isinstance(value, int) and value in (0, 1)):
         raise refuse(name, value, "True or False")
     return bool(value)

@@ -16,10 +16,12 @@ Padding: TypeAlias = int | str | Sequence[int | Sequence[int]]
 
 @dataclass(frozen=True)
 class Slide:
-    """How a window of `size` taps moves along one axis of the input, which has `extent` cells."""
+    """How a window of `size` taps moves along one axis.
+
+    It holds no extent, so that layers of other extents count as near shapes of one kernel.
+    """
 
     axis: int
-    extent: int
     size: int
     stride: int
     dilation: int
@@ -32,37 +34,37 @@ class Slide:
         """The cells from the first tap to the last."""
         return (self.size - 1) * self.dilation + 1
 
-    @property
-    def steps(self) -> int:
-        """The output's extent."""
-        room = self.before + self.extent + self.after - self.reach
+    def steps(self, extent: int) -> int:
+        """The output's extent, given the input's."""
+        room = self.before + extent + self.after - self.reach
         if not self.ceil_mode:
             return room // self.stride + 1
         last = -(-room // self.stride)
-        return last if last * self.stride >= self.before + self.extent else last + 1
+        return last if last * self.stride >= self.before + extent else last + 1
 
     def cell(self, step: Any, tap: Any) -> Any:
         """The input index under a tap, for ints or tiles."""
         return step * self.stride + tap * self.dilation - self.before
 
-    def count(self, step: tl.Tile, *, padding: bool) -> tl.Tile:
+    def count(self, step: tl.Tile, extent: int, padding: bool) -> tl.Tile:
         """How many taps lie on the input, or on the input and its stated `padding`."""
-        low, high = (-self.before, self.extent + self.after) if padding else (0, self.extent)
+        low, high = (-self.before, extent + self.after) if padding else (0, extent)
         start = self.cell(step, 0)
-        first = (tl.maximum(low - start, 0) + self.dilation - 1) // self.dilation
-        stop = (tl.minimum(high - start, self.reach) + self.dilation - 1) // self.dilation
+        first = (tl.maximum(low - start, 0) + (self.dilation - 1)) // self.dilation
+        stop = (tl.minimum(high - start, self.reach) + (self.dilation - 1)) // self.dilation
         return stop - first
 
-    def misses_input(self) -> bool:
+    def misses(self, extent: int) -> bool:
         """Whether some window has no input cell under it."""
-        if self.cell(0, self.size - 1) < 0 or self.cell(self.steps - 1, 0) >= self.extent:
+        steps = self.steps(extent)
+        if self.cell(0, self.size - 1) < 0 or self.cell(steps - 1, 0) >= extent:
             return True
-        if self.dilation <= self.extent:
+        if self.dilation <= extent:
             return False
         # The taps of a window that starts in the padding may step over the whole input. Where
         # they land is periodic, so if any window does that, one of the first extent + 1 does.
-        starts = (self.cell(step, 0) for step in range(min(self.steps, self.extent + 1)))
-        return any(start % self.dilation >= self.extent for start in starts)
+        starts = (self.cell(step, 0) for step in range(min(steps, extent + 1)))
+        return any(start % self.dilation >= extent for start in starts)
 
 
 @dataclass(frozen=True)
@@ -75,8 +77,12 @@ class Window:
     def shape(self) -> tuple[int, ...]:
         return tuple(slide.size for slide in self.slides)
 
+    def spatial(self, items: Sequence[Any]) -> tuple[Any, ...]:
+        """The entries of a shape or an index that belong to the window's axes."""
+        return tuple(items[slide.axis] for slide in self.slides)
+
     def output_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
-        steps = {slide.axis: slide.steps for slide in self.slides}
+        steps = {slide.axis: slide.steps(shape[slide.axis]) for slide in self.slides}
         return tuple(steps.get(axis, extent) for axis, extent in enumerate(shape))
 
     def cell(self, at: Sequence[tl.Tile], taps: Sequence[tl.Tile]) -> tuple[tl.Tile, ...]:
@@ -86,9 +92,9 @@ class Window:
             index[slide.axis] = slide.cell(at[slide.axis], tap)
         return tuple(index)
 
-    def count(self, at: Sequence[tl.Tile], *, padding: bool) -> tl.Tile:
+    def count(self, at: Sequence[tl.Tile], shape: Sequence[int], padding: bool) -> tl.Tile:
         """An average's divisor: the product of `Slide.count` over the axes."""
-        first, *others = (slide.count(at[slide.axis], padding=padding) for slide in self.slides)
+        first, *others = (s.count(at[s.axis], shape[s.axis], padding) for s in self.slides)
         return math.prod(others, start=first)
 
 
@@ -111,11 +117,11 @@ def read_window(
     ceil = check.flag("ceil_mode", ceil_mode)
     window = Window(
         tuple(
-            Slide(axis, extents[i], sizes[i], strides[i], dilations[i], *pads[i], ceil)
+            Slide(axis, sizes[i], strides[i], dilations[i], *pads[i], ceil)
             for i, axis in enumerate(spatial)
         )
     )
-    if any(slide.steps < 1 for slide in window.slides):
+    if min(window.spatial(window.output_shape(shape))) < 1:
         allowed = (
             f"small enough, with dilation {dilations}, to fit x's spatial extent {extents} "
             f"with padding {pads}"
@@ -140,7 +146,7 @@ def _read_padding(
         return tuple(((n + odd) // 2, n - (n + odd) // 2) for n in totals)
     given = check.entries(padding)
     if given is None:
-        given = (0 if name == "valid" else check.plain(padding),) * rank
+        given = (0 if name == "valid" else padding,) * rank
     pairs = tuple(check.entries(entry) or (entry, entry) for entry in given)
     if len(pairs) != rank or not all(
         len(pair) == 2 and all(check.is_int(n) and 0 <= n <= MAX_WINDOW for n in pair)

@@ -1,7 +1,6 @@
 """Depthwise and grouped convolution in 2-D, on floats or on 8-bit quantized codes."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,14 +16,6 @@ from tilecl.ops._windows import Padding, Window, read_window
 MAX_PRODUCTS = 1 << 15
 
 _RANK = range(4, 5)
-
-
-@dataclass(frozen=True)
-class _Filters:
-    """How a weight is read. Transposed by `order`, it is [outputs, inputs / groups, KH, KW]."""
-
-    order: tuple[int, ...]
-    groups: int
 
 
 @tl.op(tensors=("x", "weight", "bias"))
@@ -51,10 +42,10 @@ def depthwise_conv2d(
     if axes.channel != 1:
         order, form = (3, 0, 1, 2), "[1, KH, KW, C*M] with NHWC"
     outputs, depth = (weight.shape[axis] for axis in order[:2])
-    if depth != 1 or (outputs % channels if channels else outputs):
+    multiplier = max(outputs // max(channels, 1), 1)
+    if depth != 1 or outputs != channels * multiplier:
         raise check.refuse("weight's shape", weight.shape, f"{form}, where C is {channels}")
-    filters = _Filters(order, max(channels, 1))
-    return _bind(x, weight, bias, axes, filters, stride, padding, dilation, activation, out_quant)
+    return _bind(x, weight, bias, axes, order, stride, padding, dilation, activation, out_quant)
 
 
 @tl.op(tensors=("x", "weight", "bias"))
@@ -86,8 +77,8 @@ def conv2d(
         form = "[O, {}, KH, KW] with NCHW" if axes.channel == 1 else "[O, KH, KW, {}] with NHWC"
         allowed = f"{form.format(channels // groups)}, for {channels} channels in {groups} groups"
         raise check.refuse("weight's shape", weight.shape, allowed)
-    filters = _Filters((0, axes.channel, *axes.spatial), groups)
-    return _bind(x, weight, bias, axes, filters, stride, padding, dilation, activation, out_quant)
+    order = (0, axes.channel, *axes.spatial)
+    return _bind(x, weight, bias, axes, order, stride, padding, dilation, activation, out_quant)
 
 
 @tl.kernel
@@ -96,18 +87,19 @@ def _convolve(
     weight: tl.View,
     bias: tl.View | None,
     channel: int,
-    filters: _Filters,
+    order: tuple[int, ...],
     window: Window,
     bounds: Bounds,
     out_quant: tl.Quant | None,
 ) -> tl.View:
-    w = weight.transpose(filters.order)
+    w = weight.transpose(order)
     outputs, depth = w.shape[:2]
+    groups = x.shape[channel] // max(depth, 1)
     y = tl.empty(replaced(window.output_shape(x.shape), channel, outputs), x.dtype, out_quant)
     for at in tl.tile(y.shape):
         o = at[channel]
         k, ky, kx = tl.span(w.shape[1:])
-        c = k if filters.groups == 1 else o // (outputs // filters.groups) * depth + k
+        c = k if groups <= 1 else o // (outputs // groups) * depth + k
         values = x.padded(zero_point(x))[replaced(window.cell(at, (ky, kx)), channel, c)]
         if out_quant is None:
             total = tl.sum(values * w[o, k, ky, kx], (k, ky, kx))
@@ -152,22 +144,22 @@ def _bind(
     weight: tl.Operand,
     bias: tl.Operand | None,
     axes: Layout,
-    filters: _Filters,
+    order: tuple[int, ...],
     stride: object,
     padding: object,
     dilation: object,
     activation: object,
     out_quant: tl.Quant | None,
 ) -> tl.Bound:
-    """Check what the two convolutions share."""
-    outputs, depth, *sizes = (weight.shape[axis] for axis in filters.order)
+    """Check what both share. Transposed by `order`, the weight is [O, C / groups, KH, KW]."""
+    outputs, depth, *sizes = (weight.shape[axis] for axis in order)
     if 0 in sizes:
         raise check.refuse("weight's shape", weight.shape, "at least 1 in height and width")
     check.companion("bias", bias, (outputs,), "int32" if x.quant else x.dtype.name)
     if weight.quant:
         out_quant = check.quant("out_quant", out_quant, x.dtype)
-        if weight.quant.axis not in (None, filters.order[0]):
-            allowed = f"{filters.order[0]}, the axis of the output channels"
+        if weight.quant.axis not in (None, order[0]):
+            allowed = f"{order[0]}, the axis of the output channels"
             raise check.refuse("weight's quantized axis", weight.quant.axis, allowed)
         if depth * math.prod(sizes) > MAX_PRODUCTS:
             allowed = f"at most {MAX_PRODUCTS} weights for each output channel, when quantized"
@@ -178,4 +170,4 @@ def _bind(
     window = read_window(x.shape, axes.spatial, tuple(sizes), stride, padding, dilation)
     check.shape("the result", replaced(window.output_shape(x.shape), axes.channel, outputs))
     bounds = read_activation(activation, x.dtype, out_quant)
-    return _convolve.bind(x, weight, bias, axes.channel, filters, window, bounds, out_quant)
+    return _convolve.bind(x, weight, bias, axes.channel, order, window, bounds, out_quant)

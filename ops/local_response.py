@@ -54,7 +54,7 @@ def _local_response_norm(x: tl.View, window: Window, c: float, beta: float, bias
 def _slide(axis: int, extent: int, size: int) -> Slide:
     """A centred window, less the taps that are too far out ever to meet the axis."""
     before, after = (min(side, max(extent - 1, 0)) for side in ((size - 1) // 2, size // 2))
-    return Slide(axis, extent, before + 1 + after, 1, 1, before, after, ceil_mode=False)
+    return Slide(axis, before + 1 + after, 1, 1, before, after, ceil_mode=False)
 
 
 def _read_region(x: tl.Operand, region: object, layout: object, axis: object) -> tuple[int, ...]:

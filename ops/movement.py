@@ -56,14 +56,18 @@ def concatenate(tensors: Sequence[tl.Operand], axis: int | None = 0) -> tl.Bound
         ):
             allowed = f"the first one's, {first.shape}, apart from axis {axis}"
             raise check.refuse(f"tensors[{i}]'s shape", x.shape, allowed)
-    total = sum(_along(x.shape, axis) for x in tensors)
-    shape = (total,) if axis is None else replaced(first.shape, axis, total)
-    check.shape("the result", shape)
-    return _concatenate.bind(shape, axis, *tensors)
+    check.shape("the result", _joined_shape([x.shape for x in tensors], axis))
+    return _concatenate.bind(axis, *tensors)
+
+
+def _joined_shape(shapes: list[tuple[int, ...]], axis: int | None) -> tuple[int, ...]:
+    total = sum(_along(shape, axis) for shape in shapes)
+    return (total,) if axis is None else replaced(shapes[0], axis, total)
 
 
 @tl.kernel
-def _concatenate(shape: tuple[int, ...], axis: int | None, *parts: tl.View) -> tl.View:
+def _concatenate(axis: int | None, *parts: tl.View) -> tl.View:
+    shape = _joined_shape([x.shape for x in parts], axis)
     y = tl.empty(shape, np.result_type(*(x.dtype for x in parts)), parts[0].quant)
     start = 0
     for x in parts:
@@ -141,19 +145,21 @@ def take(
     else:
         check.tensor("indices", indices, check.INTEGERS)
     axis = None if axis is None else check.axis("axis", axis, x.ndim)
-    shape = () if isinstance(indices, int) else indices.shape
-    shape = shape if axis is None else replaced(x.shape, axis, *shape)
+    shape = _taken_shape(x.shape, indices, axis)
     check.shape("the result", shape)
     if _along(x.shape, axis) == 0 and 0 not in shape:
         raise check.refuse("x's shape", x.shape, "at least 1 along the axis that is taken from")
-    return _take.bind(x, indices, shape, axis, check.choice("mode", mode, ("clip", "wrap")))
+    return _take.bind(x, indices, axis, check.choice("mode", mode, ("clip", "wrap")))
+
+
+def _taken_shape(shape: tuple[int, ...], indices: Any, axis: int | None) -> tuple[int, ...]:
+    picks = () if isinstance(indices, int) else indices.shape
+    return picks if axis is None else replaced(shape, axis, *picks)
 
 
 @tl.kernel
-def _take(
-    x: tl.View, indices: tl.View | int, shape: tuple[int, ...], axis: int | None, mode: str
-) -> tl.View:
-    y = tl.empty(shape, x.dtype, x.quant)
+def _take(x: tl.View, indices: tl.View | int, axis: int | None, mode: str) -> tl.View:
+    y = tl.empty(_taken_shape(x.shape, indices, axis), x.dtype, x.quant)
     n = max(_along(x.shape, axis), 1)
     first, rank = axis or 0, 0 if isinstance(indices, int) else indices.ndim
     for at in tl.tile(y.shape):
@@ -174,7 +180,7 @@ def _read_pairs(name: str, value: Any, rank: int) -> Pairs:
     except ValueError:
         allowed = f"a number, a (before, after) pair, or such a pair for each of x's {rank} axes"
         raise check.refuse(name, value, allowed) from None
-    return tuple((check.plain(before), check.plain(after)) for before, after in pairs)
+    return tuple((before, after) for before, after in pairs)
 
 
 def _read_fill(value: object, dtype: check.DType) -> Any:

@@ -84,7 +84,7 @@ def _read_rows(
 ) -> int:
     """How many of the last axes make one row."""
     check.tensor("x", x, check.FLOATS, ranks=_RANKS)
-    extents = check.entries(normalized_shape) or (check.plain(normalized_shape),)
+    extents = check.entries(normalized_shape) or (normalized_shape,)
     if not all(map(check.is_int, extents)) or extents != x.shape[-len(extents) :]:
         allowed = f"the last extent or extents of x's shape, {x.shape}"
         raise check.refuse("normalized_shape", normalized_shape, allowed)

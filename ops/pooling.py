@@ -52,8 +52,7 @@ def _max_pool(
         if indices is not None:
             best = tl.argmax(values, taps, where=x.inside(*cell))
             source = window.cell(at, unravel(best, window.shape))
-            slides = window.slides
-            indices[at] = ravel([source[s.axis] for s in slides], [s.extent for s in slides])
+            indices[at] = ravel(window.spatial(source), window.spatial(x.shape))
     return y if indices is None else (y, indices)
 
 
@@ -89,14 +88,15 @@ def _avg_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool) -> 
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
         values = x.padded()[window.cell(at, taps)]
-        count = window.count(at, padding=include_pad)
+        count = window.count(at, x.shape, include_pad)
         if x.dtype.kind == "f":
             mean = tl.sum(values, taps) / count
         else:
             exact = accumulator(math.prod(window.shape) * magnitude(x.dtype))
             total = tl.sum(values, taps, dtype=exact)
             if include_pad:
-                total += (count - window.count(at, padding=False)).astype(exact) * zero_point(x)
+                zeros = count - window.count(at, x.shape, padding=False)
+                total += zeros.astype(exact) * zero_point(x)
             mean = rounded_quotient(total, count.astype(exact), signed=x.dtype.kind == "i")
         y[at] = activate(mean, bounds)
     return y
@@ -131,7 +131,7 @@ def _l2_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool) -> t
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
         values = x.padded()[window.cell(at, taps)]
-        mean_square = tl.sum(values * values, taps) / window.count(at, padding=include_pad)
+        mean_square = tl.sum(values * values, taps) / window.count(at, x.shape, include_pad)
         y[at] = activate(tl.sqrt(mean_square), bounds)
     return y
 
@@ -158,11 +158,11 @@ def _read_pool(
         if math.prod(sizes) > MAX_WINDOW:
             raise check.refuse("window", window, f"'global', or at most {MAX_WINDOW} cells in all")
     result = read_window(x.shape, spatial, sizes, stride, padding, dilation, ceil_mode)
-    for slide in result.slides:
-        if slide.misses_input():
+    for slide, extent in zip(result.slides, extents, strict=True):
+        if slide.misses(extent):
             allowed = (
                 f"small enough to leave an input cell under every window: along axis {slide.axis}, "
-                f"of extent {slide.extent}, a window of {slide.size} with stride {slide.stride} "
+                f"of extent {extent}, a window of {slide.size} with stride {slide.stride} "
                 f"and dilation {slide.dilation} has none"
             )
             raise check.refuse("padding", padding, allowed)

@@ -22,28 +22,20 @@ def matmul(
     if a.shape[-1] != b.shape[-min(b.ndim, 2)]:
         allowed = f"[..., {a.shape[-1]}, N] or [{a.shape[-1]}], since a has shape {a.shape}"
         raise check.refuse("b's shape", b.shape, allowed)
-    batch = broadcast_shape({"a's batch": a.shape[:-2], "b's batch": b.shape[:-2]})
-    shape = batch + a.shape[-2:-1] + b.shape[1:][-1:]
+    shape = _product_shape(a.shape, b.shape)
     check.shape("the result", shape)
     dtype = np.result_type(a.dtype, b.dtype)
     if bias is not None:
         check.tensor("bias", bias, (dtype.name,))
         if broadcast_shape({"the result": shape, "bias": bias.shape}) != shape:
             raise check.refuse("bias's shape", bias.shape, f"one that broadcasts to {shape}")
-    return _matmul.bind(a, b, bias, shape, dtype, read_activation(activation, dtype))
+    return _matmul.bind(a, b, bias, read_activation(activation, dtype))
 
 
 @tl.kernel
-def _matmul(
-    a: tl.View,
-    b: tl.View,
-    bias: tl.View | None,
-    shape: tuple[int, ...],
-    dtype: check.DType,
-    bounds: Bounds,
-) -> tl.View:
-    c = tl.empty(shape, dtype)
-    wide = arithmetic_type(dtype)
+def _matmul(a: tl.View, b: tl.View, bias: tl.View | None, bounds: Bounds) -> tl.View:
+    c = tl.empty(_product_shape(a.shape, b.shape), np.result_type(a.dtype, b.dtype))
+    wide = arithmetic_type(c.dtype)
     rank = max(a.ndim, b.ndim, 2) - 2
     for at in tl.tile(c.shape):
         k = tl.span(a.shape[-1])
@@ -53,5 +45,9 @@ def _matmul(
         right = b[*broadcast_index(batch, b.shape[:-2]), k, *column].astype(wide)
         total = tl.sum(left * right, k, dtype=wide)
         total = total if bias is None else total + bias[broadcast_index(at, bias.shape)]
-        c[at] = activate(wrapped(total, dtype), bounds)
+        c[at] = activate(wrapped(total, c.dtype), bounds)
     return c
+
+
+def _product_shape(a: tuple[int, ...], b: tuple[int, ...]) -> tuple[int, ...]:
+    return broadcast_shape({"a's batch": a[:-2], "b's batch": b[:-2]}) + a[-2:-1] + b[1:][-1:]

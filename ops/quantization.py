@@ -27,11 +27,12 @@ def quantize(x: tl.Operand, quant: tl.Quant, dtype: DTypeLike = "uint8") -> tl.B
 @tl.kernel
 def _quantize(x: tl.View, quant: tl.Quant, dtype: check.DType) -> tl.View:
     y = tl.empty(x.shape, dtype, quant)
+    enough = magnitude(dtype)
     for at in tl.tile(y.shape):
         channel = None if quant.axis is None else at[quant.axis]
         steps = tl.rint(x[at] / by_channel(quant.scale, channel, "float32"))
-        # float32 holds every narrow code exactly, but not every int32.
-        steps = steps if dtype.itemsize < 4 else tl.clip(steps, -(2.0**33), 2.0**33).astype("int64")
+        # The cast takes a NaN to 0, and the clip keeps the sum from wrapping.
+        steps = tl.clip(steps.astype(accumulator(2 * enough)), -enough, enough)
         y[at] = steps + by_channel(quant.zero_point, channel, "int32")
     return y
 

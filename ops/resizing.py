@@ -34,21 +34,24 @@ def resize(
     if not all(1 <= x.shape[axis] <= MAX_EXTENT for axis in spatial):
         raise check.refuse("x's shape", x.shape, f"1 to {MAX_EXTENT} along each spatial axis")
     sizes = dict(zip(spatial, check.per_axis("size", size, len(spatial), MAX_EXTENT), strict=True))
-    shape = tuple(sizes.get(axis, n) for axis, n in enumerate(x.shape))
-    check.shape("the result", shape)
+    check.shape("the result", _resized(x.shape, sizes))
     mode = check.choice("mode", mode, ("nearest", "nearest-exact", _LINEAR[len(spatial) - 1]))
     aligned = align_corners is not None and check.flag("align_corners", align_corners)
     if mode in _LINEAR:
         check.tensor("x", x, check.FLOATS)
-        return _linear.bind(x, shape, aligned)
+        return _linear.bind(x, sizes, aligned)
     if aligned:
         raise check.refuse("align_corners", align_corners, f"False with mode={mode!r}")
-    return _nearest.bind(x, shape, mode == "nearest-exact")
+    return _nearest.bind(x, sizes, mode == "nearest-exact")
+
+
+def _resized(shape: tuple[int, ...], sizes: dict[int, int]) -> tuple[int, ...]:
+    return tuple(sizes.get(axis, n) for axis, n in enumerate(shape))
 
 
 @tl.kernel
-def _nearest(x: tl.View, shape: tuple[int, ...], centred: bool) -> tl.View:
-    y = tl.empty(shape, x.dtype, x.quant)
+def _nearest(x: tl.View, sizes: dict[int, int], centred: bool) -> tl.View:
+    y = tl.empty(_resized(x.shape, sizes), x.dtype, x.quant)
     for at in tl.tile(y.shape):
         axes = zip(at, x.shape, y.shape, strict=True)
         y[at] = x[*(i if n == m else _nearest_cell(i, n, m, centred) for i, n, m in axes)]
@@ -75,8 +78,8 @@ def _nearest_cell(i: tl.Tile, n: int, m: int, centred: bool) -> Any:
 
 
 @tl.kernel
-def _linear(x: tl.View, shape: tuple[int, ...], aligned: bool) -> tl.View:
-    y = tl.empty(shape, x.dtype)
+def _linear(x: tl.View, sizes: dict[int, int], aligned: bool) -> tl.View:
+    y = tl.empty(_resized(x.shape, sizes), x.dtype)
     real = np.promote_types(x.dtype, "float32")
     axes = [axis for axis in range(x.ndim) if x.shape[axis] != y.shape[axis]]
     for at in tl.tile(y.shape):

@@ -84,7 +84,7 @@ def _copy(x: tl.View) -> tl.View:
 
 
 def _read_vector(name: str, value: object, count: int | None = None) -> tuple[int, ...]:
-    values = check.entries(value.numpy() if isinstance(value, tl.Tensor) else value)
+    values = check.entries(value)
     if values is None or len(values) > MAX_ENTRIES or not all(map(check.is_int, values)):
         allowed = f"a sequence, a 1-D array or a 1-D tensor of at most {MAX_ENTRIES} ints"
         raise check.refuse(name, value, allowed)

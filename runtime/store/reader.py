@@ -4,12 +4,12 @@ import atexit
 import sqlite3
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from tilecl.dsl.errors import StoreError
+from tilecl.runtime.messages import warn
 from tilecl.runtime.store import faults, queries
 from tilecl.runtime.store.location import File, Location, Name, Server, locate, packaged
 from tilecl.runtime.store.queries import Query
@@ -113,7 +113,7 @@ def _give_up(location: Location | str, error: StoreError) -> None:
         first = location not in _failed_at
         _failed_at[location] = time.monotonic()
     if first:
-        warnings.warn(f"{error}; calls run without its tuned configs", stacklevel=2)
+        warn(f"{error}; calls run without its tuned configs")
 
 
 @contextmanager

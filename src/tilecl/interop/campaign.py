@@ -14,6 +14,8 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop import script
 from tilecl.interop.campaign_format import Entry, parse, place, refusal, suggest
+from tilecl.runtime.definition import Definition
+from tilecl.runtime.op import Op
 
 MOST_WORKLOADS = 10_000
 
@@ -50,10 +52,9 @@ def read(path: Path) -> list[tl.Workload]:
 
 def _workloads(entry: Entry, folder: Path) -> Iterator[tl.Workload]:
     op = _find(entry.op.strip(), folder)
-    signature = inspect.signature(op)
     combinations = list(_combinations(entry))
     for tensors in combinations:
-        bound = _bind(signature, tensors, entry.params)
+        bound = _bind(op, entry, tensors)
         try:
             yield op.workload(*bound.args, **bound.kwargs)
         except tl.DeviceError:
@@ -69,14 +70,10 @@ def _workloads(entry: Entry, folder: Path) -> Iterator[tl.Workload]:
             raise tl.ArgumentError(problem) from error
 
 
-def _find(name: str, folder: Path) -> Any:
+def _find(name: str, folder: Path) -> Definition:
     module_name, colon, attribute = name.rpartition(":")
     module = script.load(module_name.removesuffix(".py"), folder) if colon else ops
-    found = {
-        key: value
-        for key, value in vars(module).items()
-        if callable(value) and hasattr(value, "workload") and not isinstance(value, type)
-    }
+    found = {key: value for key, value in vars(module).items() if isinstance(value, Definition)}
     if attribute in found:
         return found[attribute]
     if not colon:
@@ -104,30 +101,35 @@ def _combinations(entry: Entry) -> Iterator[list[_StandIn]]:
         ]
 
 
-def _bind(
-    signature: inspect.Signature, tensors: Sequence[_StandIn], params: dict[str, Any]
-) -> inspect.BoundArguments:
-    """The inputs go, in order, to the parameters that `params` leaves open."""
-    parameters = [p for p in signature.parameters.values() if p.name != "out"]
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        names = [p.name for p in parameters]
-        for key in params:
-            if key not in names:
-                raise tl.ArgumentError(f"params: unknown key {key!r}; {suggest(key, names)}")
-    waiting, keywords, positional = list(tensors), dict(params), []
-    for parameter in parameters:
-        if not waiting or parameter.kind in (parameter.KEYWORD_ONLY, parameter.VAR_KEYWORD):
-            break
+def _bind(op: Definition, entry: Entry, tensors: Sequence[_StandIn]) -> inspect.BoundArguments:
+    """Inputs with no name go, in order, to the parameters that are left open."""
+    signature = inspect.signature(op)
+    groups: dict[str, list[_StandIn]] = {}
+    for stated, tensor in zip(entry.inputs, tensors, strict=True):
+        groups.setdefault(stated.name, []).append(tensor)
+    waiting = groups.pop("", [])
+    for key in (*entry.params, *groups):
+        if key not in signature.parameters:
+            where = "inputs: unknown name" if key in groups else "params: unknown key"
+            raise tl.ArgumentError(f"{where} {key!r}; {suggest(key, signature.parameters)}")
+        if key in entry.params and key in groups:
+            raise tl.ArgumentError(f"{key!r} is both in 'inputs' and in 'params'; keep one")
+    bound = signature.bind_partial()
+    bound.arguments.update(entry.params)
+    bound.arguments.update({key: group if group[1:] else group[0] for key, group in groups.items()})
+    for name, parameter in signature.parameters.items():
+        if name in bound.arguments or parameter.kind is parameter.VAR_KEYWORD:
+            continue
         if parameter.kind is parameter.VAR_POSITIONAL:
-            positional, waiting = positional + waiting, []
-        elif parameter.name in keywords:
-            positional.append(keywords.pop(parameter.name))
-        else:
-            positional.append(waiting.pop(0))
+            bound.arguments[name], waiting = waiting, []
+        elif waiting and (not isinstance(op, Op) or name in op._tensors):
+            bound.arguments[name] = waiting.pop(0)
+        elif parameter.default is parameter.empty:
+            raise tl.ArgumentError(f"{name!r} is missing: give it in 'inputs' or in 'params'")
     if waiting:
-        room = len(tensors) - len(waiting)
-        raise tl.ArgumentError(f"inputs: there are {len(tensors)}, and it has room for {room}")
-    try:
-        return signature.bind(*positional, **keywords)
-    except TypeError as error:
-        raise tl.ArgumentError(f"{error}; give it in 'inputs' or 'params'") from None
+        raise tl.ArgumentError(
+            f"inputs: there are {len(tensors)}, and it takes {len(tensors) - len(waiting)}; "
+            "to pass a list of tensors, give each the parameter's 'name'"
+        )
+    bound.apply_defaults()
+    return bound

@@ -87,6 +87,8 @@ Dtypes = Annotated[list[Dtype], Field(min_length=1)]
 
 
 class Input(_Table):
+    #: The parameter that it goes to. Inputs of one name go there as a list.
+    name: str = ""
     shape: Shape | None = None
     shapes: Shapes | None = None
     dtype: Dtype | None = None

@@ -10,24 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from tilecl.runtime.store import reader
+from tests.needs import program
 
 PASSWORD = "opensesame"
 _numbers = itertools.count()
 
 
-@pytest.fixture(autouse=True)
-def _fresh_reader(monkeypatch, tmp_path):
-    monkeypatch.setenv("TILECL_DB", str(tmp_path / "results.db"))
-    monkeypatch.setenv("TILECL_PACKAGED_DB", "0")
-    reader.reload()
-    yield
-    reader.reload()
-
-
 @pytest.fixture
-def path(tmp_path):
+def path(tmp_path, monkeypatch):
     """The user's database, which does not exist yet."""
+    monkeypatch.setenv("TILECL_DB", str(tmp_path / "results.db"))
     return tmp_path / "results.db"
 
 
@@ -35,9 +27,7 @@ def path(tmp_path):
 def server():
     pytest.importorskip("psycopg")
     places = [*map(str, Path("/usr/lib/postgresql").glob("*/bin")), os.environ["PATH"]]
-    initdb = shutil.which("initdb", path=os.pathsep.join(places))
-    if initdb is None:
-        pytest.skip("PostgreSQL's server is not installed")
+    initdb = program("initdb", os.pathsep.join(places))
     # PostgreSQL refuses to run as root.
     user = "nobody" if os.geteuid() == 0 else None
     with tempfile.TemporaryDirectory() as folder, socket.socket() as probe:

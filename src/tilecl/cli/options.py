@@ -1,0 +1,136 @@
+"""The arguments that several commands take, and what they come to."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import tilecl as tl
+from tilecl.cli.output import note
+from tilecl.interop import targets
+from tilecl.runtime.device import find
+from tilecl.runtime.store.database import Database
+from tilecl.runtime.store.location import File, locate, packaged
+from tilecl.runtime.store.records import DeviceRecord
+
+TARGETS = typer.Argument(
+    metavar="TARGET...",
+    help="A .toml campaign, a .py script (its own arguments follow `--`), an .onnx or a .tflite.",
+    show_default=False,
+)
+Targets = Annotated[list[Path], TARGETS]
+Db = Annotated[
+    str | None,
+    typer.Option("--db", metavar="DB", help="A path or a URL, in place of `TILECL_DB`."),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        "--device", metavar="D", help="An index or part of a name, in place of `TILECL_DEVICE`."
+    ),
+]
+Only = Annotated[
+    str | None,
+    typer.Option("--device", metavar="D", help="Only this device: an index, or part of a name."),
+]
+Dims = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="Fix a symbolic dimension of an ONNX model."),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
+
+
+def use_database(context: typer.Context, db: str | None) -> None:
+    """Makes `db` the user's database until the command ends, for a script's own calls too."""
+    if db is None:
+        return
+    location, before = locate(db), os.environ.get("TILECL_DB")
+    # A path is made absolute, since a script may change folder.
+    relative = isinstance(location, File) and not location.read_only
+    os.environ["TILECL_DB"] = str(location) if relative else db
+    tl.reload()
+
+    @context.call_on_close
+    def restore() -> None:
+        os.environ.pop("TILECL_DB", None)
+        os.environ.update({} if before is None else {"TILECL_DB": before})
+        tl.reload()
+
+
+def use_device(context: typer.Context, device: str | None) -> tl.Device | None:
+    """Puts calls on the device that is named, if one is, until the command ends."""
+    return None if device is None else context.with_resource(tl.use(device))
+
+
+def read(
+    context: typer.Context, paths: Sequence[Path], dims: Sequence[str] | None
+) -> list[targets.Target]:
+    """Reads targets, and names the nodes of models that yield no workload."""
+    found = targets.read(paths, context.obj or (), dict(map(_dimension, dims or ())))
+    for target in found:
+        for node in target.model.skipped if target.model else ():
+            note(f"{target.path}: skipped {node}")
+        if not target.workloads:
+            raise tl.ArgumentError(f"{target.path}: it has no layer that tilecl can run")
+    return found
+
+
+def any_device(context: typer.Context, name: str | None) -> DeviceRecord:
+    """A device that is present, else one that the user's or the packaged database knows."""
+    try:
+        return (use_device(context, name) or find())._record
+    except tl.DeviceError as absent:
+        wanted = os.environ.get("TILECL_DEVICE", "") if name is None else name
+        if not wanted.strip():
+            raise
+        known: dict[str, DeviceRecord] = {}
+        for location in filter(None, (packaged(), locate())):
+            with Database(location) as database:
+                known.update({record.id: record for record in database.devices()})
+        match _named(wanted, list(known.values())):
+            case [record]:
+                return record
+            case []:
+                stored = f" The databases know {_listed(list(known.values()))}." if known else ""
+                raise tl.DeviceError(f"{absent}{stored}") from None
+            case several:
+                raise tl.DeviceError(
+                    f"{wanted!r} matches {_listed(several)}: give more of the name, or the id"
+                ) from None
+
+
+def stored_devices(database: Database, name: str | None) -> list[DeviceRecord]:
+    """The database's devices, or those of them that `--device` names."""
+    known = database.devices()
+    if name is None:
+        return known
+    if named := _named(name, known):
+        return named
+    try:
+        present = find(name)._record
+    except tl.DeviceError:
+        raise tl.DeviceError(
+            f"--device {name!r} matches no device; the database knows {_listed(known) or 'none'}"
+        ) from None
+    return [record for record in known if record.id == present.id]
+
+
+def _named(name: str, records: Sequence[DeviceRecord]) -> list[DeviceRecord]:
+    text = name.strip().casefold()
+    if text.isdecimal() and len(text) < 3:  # an index, which only a present device has
+        return []
+    exact = [record for record in records if text in (record.id, record.name.casefold())]
+    return exact or [record for record in records if text in record.name.casefold()]
+
+
+def _listed(records: Sequence[DeviceRecord]) -> str:
+    return ", ".join(f"{record.name} (id {record.id})" for record in records)
+
+
+def _dimension(text: str) -> tuple[str, int]:
+    name, _, extent = (part.strip() for part in text.rpartition("="))
+    if not (name and extent.isdecimal() and len(extent) < 19):
+        raise tl.ArgumentError(f"--dim {text!r}: write a name and a whole number, as in batch=8")
+    return name, int(extent)

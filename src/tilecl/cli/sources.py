@@ -1,0 +1,102 @@
+"""`tilecl show` and `tilecl export`: the OpenCL C that workloads get, on any known device."""
+
+from dataclasses import asdict
+from json import dumps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tilecl as tl
+from tilecl.cli import options
+from tilecl.cli.output import FAILED, count, label, note, print_json, say
+from tilecl.interop import c_export
+from tilecl.interop.targets import distinct
+from tilecl.runtime import dispatch
+from tilecl.runtime.store.records import DeviceRecord
+
+
+def show(
+    context: typer.Context,
+    targets: options.Targets,
+    device: options.Device = None,
+    db: options.Db = None,
+    dim: options.Dims = None,
+    json: options.Json = False,
+) -> None:
+    """Print each workload's config, its origin, and the OpenCL C."""
+    options.use_database(context, db)
+    record = options.any_device(context, device)
+    entries = []
+    for workload in distinct(options.read(context, targets, dim)):
+        entries.append(entry := _describe(workload, record))
+        if entry["error"]:
+            note(f"{label(workload)}: failed: {entry['error']}")
+        elif not json:
+            _print(workload, entry)
+    if json:
+        print_json(entries)
+    if any(entry["error"] for entry in entries):
+        raise typer.Exit(FAILED)
+
+
+def export(
+    context: typer.Context,
+    targets: options.Targets,
+    output: Annotated[
+        Path, typer.Option("-o", "--output", metavar="DIR", help="The folder to write into.")
+    ],
+    device: options.Device = None,
+    db: options.Db = None,
+    dim: options.Dims = None,
+) -> None:
+    """Write .cl files, a JSON manifest and a C header, for a program with no Python.
+
+    `--device` may name one that only the database knows.
+    """
+    options.use_database(context, db)
+    record = options.any_device(context, device)
+    workloads = distinct(options.read(context, targets, dim))
+    files = c_export.export(workloads, output, record)
+    say(f"Exported {count(len(workloads), 'workload')} for {record.name}:")
+    for file in files:
+        say(f"  {file}")
+
+
+def _describe(workload: tl.Workload, device: DeviceRecord) -> dict[str, Any]:
+    entry = {"name": workload.name, "signature": workload.signature, "device": device.name}
+    try:
+        choice = dispatch.choose(workload._trace, device)
+        compiled = workload._trace.compile(device.limits, choice.config, workload._misaligned)
+    except tl.Error as error:
+        return {**entry, "error": str(error)}
+    return {
+        **entry,
+        "origin": choice.origin,
+        "stale": choice.stale,
+        "tuned_for": choice.winner and choice.winner.key.signature,
+        "config": choice.config,
+        "launches": [asdict(launch) for launch in compiled.launches],
+        "source": compiled.source,
+        "error": None,
+    }
+
+
+def _print(workload: tl.Workload, entry: dict[str, Any]) -> None:
+    """The facts are comments, so that the whole is still OpenCL C."""
+    origin = entry["origin"]
+    if origin == "nearest":
+        origin += f", tuned for ({entry['tuned_for']})"
+    facts = [
+        label(workload),
+        f"device: {entry['device']}",
+        f"origin: {origin}{', stale' * entry['stale']}",
+        f"config: {dumps(entry['config'], ensure_ascii=False)}",
+        *(
+            "launch: {name}, global {global_size}, local {local_size}".format(**launch)
+            for launch in entry["launches"]
+        ),
+    ]
+    for fact in facts:
+        say("// " + fact.replace("\n", "\\n"))
+    print(entry["source"])

@@ -1,0 +1,74 @@
+"""A model as a target: its dimensions, its skipped nodes, and its shared budget."""
+
+import pytest
+
+from tests.runtime.store.samples import stored
+from tilecl import tuner
+from tilecl.cli.budget import share
+
+
+@pytest.fixture
+def model():
+    onnx = pytest.importorskip("onnx")
+    text = """
+        <ir_version: 9, opset_import: ["" : 19]>
+        net (float[batch, 4, 8, 8] x) => (float[batch, 4] y) {
+            a = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (x)
+            b = MaxPool <kernel_shape = [3, 3], pads = [1, 1, 1, 1]> (a)
+            c = AveragePool <kernel_shape = [2, 2], strides = [2, 2]> (b)
+            y = Det (c)
+        }
+    """
+    onnx.save(onnx.parser.parse_model(text), "net.onnx")
+
+
+def test_dimensions_are_fixed_and_skipped_nodes_named(cli, model):
+    run = cli("show net.onnx --dim batch=3 --json")
+    assert [entry["name"] for entry in run.json] == ["max_pool", "avg_pool"]
+    assert "3, 4, 8, 8" in run.json[0]["signature"]
+    assert run.err.startswith("net.onnx: skipped Det node")
+    assert "batch" in cli("show net.onnx", status=2).err
+    assert "did you mean 'batch'" in cli("show net.onnx --dim batch=1 --dim bach=2", status=2).err
+
+
+def test_the_budget_follows_each_layers_count_and_time(cli, model, monkeypatch):
+    def bench(workloads, device):
+        times = {"max_pool": 40.0, "avg_pool": 20.0}
+        return [
+            tuner.Benchmark(name=w.name, signature="", device="", default_time_us=times[w.name])
+            for w in workloads
+        ]
+
+    asked = []
+    monkeypatch.setattr(tuner, "bench", bench)
+    monkeypatch.setattr(tuner, "tune", lambda workloads, budget, **_: asked.append(budget) or [])
+    cli("tune net.onnx pool.toml --dim batch=1 --budget 100")
+    cli("tune net.onnx --dim batch=1")
+    cli("tune net.onnx --dim batch=1 --trials 5")
+    assert asked == [pytest.approx([77, 23, 100]), pytest.approx([15.4, 4.6]), None]
+
+
+def test_a_model_that_has_had_its_budget_is_skipped(cli, model):
+    command = "tune net.onnx --dim batch=1 --budget 0.5 --json"
+    assert [result["status"] for result in cli(command).json] == ["tuned"] * 2
+    before = stored(None)
+    assert [result["status"] for result in cli(command).json] == ["skipped"] * 2
+    assert stored(None) == before
+
+
+@pytest.mark.parametrize(
+    ("spent", "expected"),
+    [
+        ({}, {"a": 77, "b": 23}),
+        ({"a": 10, "b": 10}, {"a": 77, "b": 23}),
+        ({"a": 10, "b": 40}, {"a": 60, "b": 40}),
+        ({"a": 75, "b": 25}, {"a": 75, "b": 25}),
+        ({"a": 120}, {"a": 120, "b": 23}),
+    ],
+)
+def test_what_is_left_goes_to_the_layers_that_are_behind(spent, expected):
+    assert share(100, {"a": 4.0, "b": 1.0}, spent) == pytest.approx(expected)
+
+
+def test_layers_that_could_not_be_timed_share_evenly():
+    assert share(10, {"a": 0.0, "b": 0.0}, {}) == pytest.approx({"a": 5, "b": 5})

@@ -139,9 +139,9 @@ def _run_sample(
         free = [axis for axis in axes if all(axis not in f.axes or axis in f.over for f in folds)]
         dear = [axis for axis in axes if axis not in free]
         work = sum(math.prod(a.extent for a in {*f.axes, *f.over} - set(dear)) for f in folds)
-        picks = _choose(
-            [axis.extent for axis in dear], min(count, _SAMPLE_WORK // (work or 1)), rng
-        )
+        share = count // min(math.prod(axis.extent for axis in free), math.isqrt(count))
+        affordable = min(share, _SAMPLE_WORK // (work or 1))
+        picks = _choose([axis.extent for axis in dear], affordable, rng)
         picks += _choose([axis.extent for axis in free], count // math.prod(map(len, picks)), rng)
         chosen[spans] = dict(zip((*dear, *free), picks, strict=True))
     found: dict[ir.Buffer, list[list[np.ndarray]]] = {}

@@ -31,6 +31,12 @@ def mistake(problem: str, mend: str) -> KernelError:
 
 
 def definition(function: Callable[..., object]) -> Position | None:
-    """The first line of a function."""
+    """The line of a function's `def`."""
     code = getattr(inspect.unwrap(function), "__code__", None)
-    return Position(code.co_filename, code.co_firstlineno) if code else None
+    if code is None:
+        return None
+    # Python counts a function from its first decorator.
+    lines = [Position(code.co_filename, code.co_firstlineno + n) for n in range(8)]
+    if lines[0].text.startswith("@"):
+        return next((line for line in lines if line.text.startswith("def ")), lines[0])
+    return lines[0]

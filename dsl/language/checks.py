@@ -32,7 +32,9 @@ def dtype_name(dtype: DTypeLike | None) -> str:
 
 
 def is_one_extent(shape: Shape) -> bool:
-    return not isinstance(shape, Iterable) or (isinstance(shape, np.ndarray) and shape.ndim == 0)
+    if isinstance(shape, np.ndarray):
+        return shape.ndim == 0
+    return isinstance(shape, SupportsIndex) or not isinstance(shape, Iterable)
 
 
 def extents(shape: Any) -> tuple[int, ...]:

@@ -8,27 +8,23 @@ import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.interpreter import elementwise
-from tilecl.dsl.ir import Apply, Axis, Const, Expr, Load, Number
+from tilecl.dsl.ir import Apply, Const, Expr, Load, Number
 from tilecl.dsl.language.callers import user_position
 
 Node = TypeVar("Node", bound=Expr)
 
 _TESTS = ("lt", "le", "eq", "ne", "isnan")
 
-#: The right operand with which an integer operation changes nothing.
-_NEUTRAL = {"add": 0, "sub": 0, "mul": 1, "floordiv": 1}
-
 
 class Graph:
     """The nodes of one trace.
 
-    Arithmetic on data is never simplified by a literal's value, as in `x - 0`: layers that differ
+    Arithmetic is never simplified by a literal's value, as in `x - 0`: layers that differ
     only in scales and zero points must have one structure, so that they share a tuned config.
     """
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, Any] = {}
-        self._indices: set[Expr] = set()
 
     def node(self, kind: type[Node], *fields: Any, variant: Hashable = None) -> Node:
         """The one node of this kind with these fields. `variant` tells equal fields apart."""
@@ -60,30 +56,12 @@ class Graph:
         known = [np.array(node.value, node.dtype) for node in nodes if isinstance(node, Const)]
         if len(known) == len(nodes):
             return self.const(elementwise.apply(op, dtype, *known).item(), dtype)
-        if simpler := self._simpler(op, nodes):
-            return simpler
-        node = self.node(Apply, dtype, op, nodes)
-        if dtype not in dtypes.FLOATS and all(map(self._is_index, nodes)):
-            self._indices.add(node)
-        return node
-
-    def _is_index(self, node: Expr) -> bool:
-        return isinstance(node, Axis | Const) or node in self._indices
-
-    def _simpler(self, op: str, args: tuple[Expr, ...]) -> Expr | None:
-        match op, args:
-            case "where", (Const(value=chosen), first, second):
-                return first if chosen else second
-            case "and" | "or", (Const(value=bool(known)), other) | (
-                other,
-                Const(value=bool(known)),
-            ):
-                return other if known == (op == "and") else self.const(known, "bool")
-            case _, (index, Const(value=int(number))) if _NEUTRAL.get(op) == number:
-                return index if self._is_index(index) else None
-            case "add" | "mul", (Const(value=int(number)), index) if _NEUTRAL[op] == number:
-                return index if self._is_index(index) else None
-        return None
+        if op == "where" and isinstance(nodes[0], Const):
+            return nodes[1] if nodes[0].value else nodes[2]
+        if op in ("and", "or") and dtype == "bool" and known:
+            fixed, other = nodes if isinstance(nodes[0], Const) else nodes[::-1]
+            return other if known[0] == (op == "and") else fixed
+        return self.node(Apply, dtype, op, nodes)
 
     def widen(self, node: Expr) -> Expr:
         """A stored value, in the type that arithmetic on it is done in."""

@@ -177,12 +177,8 @@ class Memory:
             indexed = any(axes[0] in index.axes for index in store.indices)
             raise KernelError(
                 f"this store may write an element of `{name}` twice: "
-                + (
-                    "its indices are not provably distinct"
-                    if indexed
-                    else "its indices do not vary"
-                )
-                + f" along `{axes[0].name}`",
+                f"its indices {'are not provably distinct' if indexed else 'do not vary'} "
+                f"along `{axes[0].name}`",
                 "Give each point an element of its own, reduce over a tl.span before the store, "
                 "or use tl.scatter where indices are loaded or collide.",
                 store.position,

@@ -74,10 +74,10 @@ class Tile:
     __le__, __ge__ = _operator("le"), _operator("le", swapped=True)
 
     def __eq__(self, other: Any) -> Tile:  # type: ignore[override]
-        return elementwise("eq", self, other)
+        return NotImplemented if other is None else elementwise("eq", self, other)
 
     def __ne__(self, other: Any) -> Tile:  # type: ignore[override]
-        return elementwise("ne", self, other)
+        return NotImplemented if other is None else elementwise("ne", self, other)
 
     def __hash__(self) -> int:
         return id(self)

@@ -135,10 +135,14 @@ class View:
     def __repr__(self) -> str:
         return f"`{self._buffer.name}` ({self._buffer.dtype}, shape {self.shape})"
 
+    def __eq__(self, other: object) -> bool:
+        return False if other is None else _not_a_tile()
+
+    def __hash__(self) -> int:
+        return id(self)
+
     if not TYPE_CHECKING:
-        __eq__ = __ne__ = __bool__ = __iter__ = __array__ = _not_a_tile
-        __index__ = __float__ = _not_a_tile
-        __hash__ = object.__hash__
+        __bool__ = __iter__ = __array__ = __index__ = __float__ = _not_a_tile
 
     def _target(self, key: Any) -> tuple[Trace, tuple[Expr, ...]]:
         """As `_indices`, for a store or a scatter."""
@@ -176,9 +180,7 @@ class View:
                     f"an index is a {kind}, but must be an integer",
                     'Divide with // rather than /, or convert with .astype("int32").',
                 )
-            nodes[dimension] = (
-                index if isinstance(index, Expr) else trace.graph.const(index, "int64")
-            )
+            nodes[dimension] = typed(trace.graph, index, "int64" if kind == "int" else kind)
         return trace, tuple(nodes[dimension] for dimension in range(self.ndim))
 
     def _prove(self, trace: Trace, indices: tuple[Expr, ...], otherwise: str) -> None:
@@ -191,7 +193,7 @@ class View:
             raise mistake(
                 f"the index on axis {self._order.index(dimension)} of {self!r} {reach}, "
                 "which is not provably in range",
-                "Negative indices do not wrap, and tl.where proves nothing. "
+                "Negative indices do not wrap, and a condition in tl.where proves nothing. "
                 f"Use tl.clip(index, 0, {last}), `index % {last + 1}`, or {otherwise}."
                 if last >= 0
                 else f"That axis is empty: use {otherwise}.",

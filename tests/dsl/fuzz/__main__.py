@@ -1,0 +1,95 @@
+"""Fuzzes the compiler: `python -m tests.dsl.fuzz FIRST COUNT`, and `--shrink` for small cases."""
+
+import argparse
+import traceback
+
+import numpy as np
+
+import tilecl as tl
+from tests.dsl.fuzz.checking import check
+from tests.dsl.fuzz.choices import Choices, simpler
+from tests.dsl.fuzz.kernels import generate
+from tests.ops.devices import both_styles
+
+
+def attempt(choices, seed, config=None):
+    """The case, its config, the knobs of that which are not the default's, and any exception."""
+    case, seen = generate(choices), {}
+
+    def pick(space):
+        rng = np.random.default_rng(seed)
+        if config is not None:
+            chosen = space.fit(space.default | config)
+        else:
+            chosen = space.default if rng.random() < 0.15 else space.sample(rng)
+        seen.update({k: v for k, v in chosen.items() if v != space.default.get(k)})
+        return chosen
+
+    try:
+        with tl.use(both_styles()[seed % 2]):
+            check(case, seed, pick)
+    except Exception as error:
+        return case, seen, error
+    return case, seen, None
+
+
+def fault(error):
+    """What tells one fault from another: its type, and where it was raised."""
+    return error and (type(error), traceback.extract_tb(error.__traceback__)[-1].name)
+
+
+def shrink(record, seed, tries):
+    """The simplest case found, within `tries` builds, that fails as this one does."""
+    best = case, config, error = attempt(Choices(record=record), seed)
+    for knob in list(config):
+        trial = attempt(
+            Choices(record=record), seed, {k: v for k, v in config.items() if k != knob}
+        )
+        if fault(trial[2]) == fault(error):
+            best = case, config, error = trial
+    position, tried = 0, set()
+    while position < len(record) and len(tried) < tries:
+        for candidate in simpler(record, position):
+            choices = Choices(record=candidate)
+            smaller = generate(choices)
+            if len(smaller.source) > len(case.source) or repr(smaller) in tried:
+                continue
+            tried.add(repr(smaller))
+            trial = attempt(Choices(record=candidate), seed, config)
+            if fault(trial[2]) == fault(error):
+                best, case, record = trial, smaller, choices.record
+                break
+        position += 1
+    return best
+
+
+def describe(seed, case, config, error):
+    style = "GPU" if seed % 2 else "CPU"
+    tensors = [f"{t.name}: {t.dtype}{list(t.shape)} {t.layout}" for t in case.arguments]
+    trace = "".join(traceback.format_exception(error, limit=-3))[:1500]
+    title = f"seed {seed}: {style} code, the default config but for {config}"
+    return "\n".join([title, "; ".join(tensors), case.source, trace])
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("count", type=int, nargs="?", default=1)
+    parser.add_argument("--shrink", type=int, nargs="?", const=60, default=0, metavar="BUILDS")
+    options = parser.parse_args()
+    failures = 0
+    for seed in range(options.first, options.first + options.count):
+        # A bad kernel may end the process, so the seed is shown first.
+        print(f"running {seed}", flush=True)
+        choices = Choices(seed)
+        outcome = attempt(choices, seed)
+        if outcome[2]:
+            failures += 1
+            outcome = shrink(choices.record, seed, options.shrink) if options.shrink else outcome
+            print(describe(seed, *outcome), flush=True)
+    print(f"{failures} of {options.count} failed")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -1,0 +1,302 @@
+"""Writes random kernels as source text, with a description of their arguments."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+
+from tests.dsl.fuzz import indices, values
+from tests.dsl.fuzz.indices import Axis, Index
+from tests.dsl.fuzz.values import Value
+from tilecl.dsl import dtypes
+
+#: The most points under any expression, which bounds the interpreter's time.
+ROOM = 40_000
+#: The greatest magnitude of finite float data.
+DATA_BOUND = 4
+
+
+@dataclass
+class Tensor:
+    """`layout` says how an argument lies in memory, and `content` describes a load from it."""
+
+    name: str
+    shape: tuple
+    dtype: str
+    content: Value
+    layout: str = "contiguous"
+    #: Whether it must hold the same bits on the device, as after a plain copy.
+    copied: bool = False
+
+
+@dataclass
+class Case:
+    source: str
+    arguments: list
+    results: list
+    #: The values that float data hold besides finite ones.
+    specials: tuple
+
+
+def generate(choose):
+    return _Writer(choose).case()
+
+
+class _Writer:
+    def __init__(self, choose):
+        self.choose = choose
+        self.specials = choose.pick((), (), ("nan",), ("nan", "inf", "-inf"))
+        self.numbers = itertools.count()
+        self.arguments, self.results, self.head, self.body = [], [], [], []
+        #: What the open loop may load from, and the values that it has named.
+        self.readable, self.named = [], []
+        #: The stored type of each variable that is a load of unchanged bits.
+        self.loads = {}
+
+    def case(self):
+        for _ in range(self.choose.weighted({1: 8, 2: 2, 3: 0.5})):
+            self.loop()
+        parameters = [*(tensor.name for tensor in self.arguments), "a: tl.Scalar", "n: tl.Scalar"]
+        returned = "".join(f"{tensor.name}, " for tensor in self.results)
+        lines = [*self.head, *self.body, f"return ({returned})" if returned else "return None"]
+        source = "\n    ".join([f"def fuzzed({', '.join(parameters)}):", *lines])
+        return Case(source, self.arguments, self.results, self.specials)
+
+    def name(self, stem):
+        return f"{stem}{next(self.numbers)}"
+
+    def loop(self):
+        choose, axes = self.choose, []
+        room = choose.pick(60, 600, 4000, 4000)
+        for _ in range(choose.weighted({1: 4, 2: 6, 3: 4, 4: 2, 0: 1})):
+            size = indices.extent(choose, room // indices.points(axes))
+            axes.insert(0, Axis(self.name("i"), size, False))
+        names = "".join(f"{axis.name}, " for axis in axes)
+        self.body.append(f"for ({names}) in tl.tile({tuple(axis.extent for axis in axes)}):")
+        self.named = []
+        stores = {self.store: 12, self.concatenate: 1, self.update: 2, self.scatter: 2}
+        written = [
+            choose.weighted(stores)(axes + (self.spans(axes) if choose.chance(0.3) else []))
+            for _ in range(choose.weighted({1: 5, 2: 1}))
+        ]
+        self.readable += [tensor for tensor in written if math.prod(tensor.shape)]
+
+    def spans(self, scope):
+        spans = []
+        for _ in range(self.choose.weighted({1: 6, 2: 3, 3: 0.3})):
+            size = indices.extent(self.choose, ROOM // indices.points(scope + spans))
+            spans.append(Axis(self.name("k"), size, True))
+            self.body.append(f"    {spans[-1].name} = tl.span({size})")
+        return spans
+
+    def stored_type(self, kind):
+        if kind == "float":
+            return self.choose.weighted({"float32": 5, "float16": 3, "float64": 1})
+        return values.integer_type(self.choose) if kind == "int" else "bool"
+
+    def kind(self):
+        return self.choose.weighted({"float": 6, "int": 4, "bool": 0.7})
+
+    def top(self, kind, scope, exact=False):
+        return self.value(kind, scope, self.choose.pick(0, 1, 2, 2, 3, 3, 4), exact)
+
+    def output(self, shape, dtype, content, fill=None):
+        tensor = Tensor(self.name("y"), tuple(shape), dtype, content)
+        made = f"empty({tensor.shape}" if fill is None else f"full({tensor.shape}, {fill}"
+        self.head.append(f"{tensor.name} = tl.{made}, '{dtype}')")
+        # One that is not returned is a temporary, or dead.
+        if not self.results or not self.choose.chance(0.2):
+            self.results.append(tensor)
+        return tensor
+
+    def argument(self, shape, dtype, written=False):
+        layouts = {"contiguous": 10, "offset": 2, "strided": 1, "reversed": 1, "transposed": 1}
+        layout = self.choose.weighted(layouts | {"rows": 1, "broadcast": 0 if written else 0.5})
+        content = Value("", dtypes.widened(dtype), bound=DATA_BOUND, grain=0.25)
+        self.arguments.append(
+            Tensor(self.name("x"), tuple(shape), dtype, content, layout, not written)
+        )
+        return self.arguments[-1]
+
+    def place(self, scope):
+        return indices.shuffle(self.choose, [Index(axis.name, axis.extent) for axis in scope])
+
+    def store(self, scope):
+        choose, place = self.choose, self.place(scope)
+        value = self.top(self.kind(), scope)
+        dtype = self.stored_type(
+            value.kind if value.error or not choose.chance(0.2) else self.kind()
+        )
+        fill = choose.pick(0, 1, "n") if place and choose.chance(0.07) else None
+        if fill is not None:
+            place[-1] = Index(f"({place[-1].text}) * 2 + 1", place[-1].extent * 2 + 1)
+        tensor = self.output([i.extent for i in place], dtype, _after_store(value, dtype), fill)
+        tensor.copied = self.loads.get(value.text) == dtype
+        self.body.append(f"    {tensor.name}[{_joined(place)}] = {value}")
+        if choose.chance(0.2):
+            self.assign(replace(tensor.content, axes=frozenset(scope)), tensor, place)
+        return tensor
+
+    def concatenate(self, scope):
+        kind, place = self.kind(), self.place(scope) or [Index("0", 1)]
+        at, dtype = self.choose.below(len(place)), self.stored_type(kind)
+        parts = [self.top(kind, scope) for _ in range(2)]
+        shape = [index.extent * (1 + (n == at)) for n, index in enumerate(place)]
+        tensor = self.output(shape, dtype, _after_store(_either(*parts), dtype))
+        form = self.choose.pick("{} + {} * " + str(place[at].extent), "({}) * 2 + {}")
+        for n, part in enumerate(parts):
+            shifted = [*place[:at], Index(form.format(place[at].text, n), 0), *place[at + 1 :]]
+            self.body.append(f"    {tensor.name}[{_joined(shifted)}] = {part}")
+        return tensor
+
+    def update(self, scope):
+        kind, place = self.kind(), self.place(scope)
+        spare = self.choose.pick(0, 0, 1)
+        tensor = self.argument([i.extent + spare for i in place], self.stored_type(kind), True)
+        old = self.assign(replace(tensor.content, axes=frozenset(scope)), tensor, place)
+        value = self.top(kind, scope)
+        if kind == "float":
+            bound, grain = old.bound + value.bound, min(old.grain, value.grain)
+            value = values.floating(f"{old} - {value}", [old, value], bound, grain, value.error)
+        else:
+            value = replace(old, text=f"{old} ^ {values.same_type(value, old)}")
+        self.body.append(f"    {tensor.name}[{_joined(place)}] = {value}")
+        tensor.content = _after_store(value, tensor.dtype)
+        return tensor
+
+    def scatter(self, scope):
+        choose, kind = self.choose, self.kind()
+        shape = [indices.extent(choose, 70) for _ in range(choose.pick(1, 1, 2, 0))]
+        at = [f"{self.value('int', scope, 1, True)} % {n + 2} - 1, " for n in shape]
+        value, dtype = self.top(kind, scope), self.stored_type(kind)
+        combine = choose.pick("add", "max", "min")
+        content = _either(value, Value("", value.dtype, bound=DATA_BOUND, grain=0.25))
+        if combine == "add" and kind == "float":
+            content = values.summed("", content, indices.points(scope) + 1)
+        if choose.chance(0.3):
+            tensor = self.argument(shape, dtype, True)
+        else:
+            tensor = self.output(shape, dtype, content, choose.pick(0, 1))
+        tensor.content = _after_store(content, dtype)
+        self.body.append(f"    tl.scatter({tensor.name}, ({''.join(at)}), {value}, '{combine}')")
+        return tensor
+
+    def assign(self, value, tensor=None, place=()):
+        """Give a variable to `value`, or to a load from `tensor` that it describes."""
+        name = self.name("v")
+        self.body.append(f"    {name} = {f'{tensor.name}[{_joined(place)}]' if tensor else value}")
+        self.named.append(replace(value, text=name))
+        return self.named[-1]
+
+    def value(self, kind, scope, depth, exact):
+        exact = exact or "inf" in self.specials
+        value = self.any_value(kind, scope, depth, exact)
+        return self.load(kind, scope, True) if exact and value.error else value
+
+    def any_value(self, kind, scope, depth, exact):
+        choose = self.choose
+        usable = [v for v in self.named if v.kind == kind and v.axes <= set(scope)]
+        spans = [axis for axis in scope if axis.span]
+        form = choose.weighted(
+            {"load": 1 if depth else 8, "again": 3 * bool(usable), "leaf": 0.3 if depth else 1.5}
+            | {"operation": 6 * bool(depth), "reduce": 4 * bool(depth)}
+            | {"scan": 2 * bool(depth and spans and kind != "bool")}
+        )
+
+        def operand(kind, exact):
+            return self.value(kind, scope, depth - 1, exact)
+
+        match form, kind:
+            case "load", _:
+                return self.load(kind, scope, exact)
+            case "again", _:
+                return choose.pick(*usable[::-1])
+            case "leaf", _:
+                return self.leaf(kind, scope)
+            case "reduce", _:
+                over = spans[choose.below(len(spans)) :] if spans and choose.chance(0.6) else []
+                if not over:
+                    over = self.spans(scope)
+                    scope = scope + over
+                return self.assign(values.reduction(choose, operand, kind, exact, over))
+            case "scan", _:
+                over, a = choose.shuffled(spans)[: choose.pick(1, 1, 2)], operand(kind, exact)
+                text = f"tl.cumsum({a}, ({''.join(f'{span.name}, ' for span in over)}))"
+                total = values.summed(text, a, indices.points(over))
+                total = total if kind == "float" else Value(text, values.total_type(a))
+                return self.assign(replace(total, axes=a.axes | set(over)))
+            case _, "float":
+                return self.assign(values.float_operation(choose, operand, exact))
+            case _, "int":
+                return self.assign(values.integer_operation(choose, operand))
+        return self.assign(values.bool_operation(choose, operand))
+
+    def leaf(self, kind, scope):
+        if kind == "float":
+            return Value("a", "float32", bound=DATA_BOUND, grain=0.25)
+        whole = self.choose.pick(
+            Value("n", "int64"), *(Value(axis.name, "int64", frozenset([axis])) for axis in scope)
+        )
+        if kind == "int":
+            return whole
+        test = self.choose.pick("< 2", "% 3 == 1", ">= 5")
+        return self.assign(replace(whole, text=f"{whole} {test}", dtype="bool"))
+
+    def load(self, kind, scope, exact):
+        choose, place = self.choose, indices.load_indices(self.choose, scope)
+        axes = frozenset(scope)
+        old = [
+            tensor
+            for tensor in self.readable
+            if tensor.content.kind == kind and not (exact and tensor.content.error)
+        ]
+        if old and choose.chance(0.4):
+            tensor = choose.pick(*old[::-1])
+            place = [Index("1", 2)] * len(tensor.shape) + place
+            place = place[len(place) - len(tensor.shape) :]
+            fits = all(i.extent <= n for i, n in zip(place, tensor.shape, strict=True))
+            bounded = not fits or choose.chance(0.5)
+        else:
+            bounded = choose.chance(0.3)
+            shape = [max(i.extent - bounded * choose.pick(0, 0, 1, 2), 1) for i in place]
+            tensor = self.argument(shape, self.stored_type(kind))
+            if math.prod(shape) < 200 and choose.chance(0.1):
+                self.head.append(f"{tensor.name} = tl.constant({_table(self.arguments.pop())})")
+            self.readable.append(tensor)
+        view = tensor.name
+        if bounded:
+            mode = choose.pick("constant", "constant", "edge", "reflect", "wrap")
+            view += f".padded({choose.pick(0, 1)}, '{mode}')"
+            place = [Index(i.text + choose.pick("", "", " - 1", " - 3", " + 1"), 0) for i in place]
+        if place and choose.chance(0.08):
+            at, key = choose.below(len(place)), self.value("int", scope, 0, True)
+            size = tensor.shape[at]
+            keys = f"{key} % {size}", f"tl.clip({key}, 0, {size - 1})", *[key.text] * bounded
+            place[at] = Index(choose.pick(*keys), size)
+        value = self.assign(replace(tensor.content, text=f"{view}[{_joined(place)}]", axes=axes))
+        if tensor.copied:
+            self.loads[value.text] = tensor.dtype
+        return value
+
+
+def _joined(place):
+    return ", ".join(index.text for index in place) or "()"
+
+
+def _either(a, b):
+    bound, grain, error = max(a.bound, b.bound), min(a.grain, b.grain), max(a.error, b.error)
+    return Value("", a.dtype, frozenset(), bound, grain, error)
+
+
+def _after_store(value, dtype):
+    """What a load gives after `value`, or a small fill, has been stored as `dtype`."""
+    if value.kind != "float":
+        value = Value("", dtype, bound=2.0**64)
+    error = value.error
+    if error and dtype == "float16":
+        error += 2.0**-10 * value.bound
+    return Value("", dtypes.widened(dtype), frozenset(), value.bound + 4, value.grain, error)
+
+
+def _table(tensor):
+    size = math.prod(tensor.shape)
+    return f"(np.arange({size}) * 5 % 4).reshape({tensor.shape}).astype('{tensor.dtype}')"

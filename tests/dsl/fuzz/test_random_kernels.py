@@ -1,0 +1,14 @@
+"""Random kernels at random configs agree with the interpreter. TILECL_KERNELS sets how many."""
+
+import os
+
+import pytest
+
+from tests.dsl.fuzz.__main__ import attempt, describe
+from tests.dsl.fuzz.choices import Choices
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TILECL_KERNELS", 60))))
+def test_a_random_kernel(seed):
+    case, config, error = attempt(Choices(seed), seed)
+    assert error is None, describe(seed, case, config, error)

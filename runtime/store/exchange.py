@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, 
 
 from tilecl.dsl.errors import StoreError
 from tilecl.dsl.limits import Limits
+from tilecl.runtime.messages import warn
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File, locate
 from tilecl.runtime.store.records import Config, DeviceRecord, Winner, WorkloadKey
@@ -154,7 +155,9 @@ def _parse(path: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise StoreError(f"{path} is neither a whole export nor a database: {error}") from None
     match document:
-        case {"format": kind, "version": int(version)} if kind == FORMAT and version > 0:
+        case {"format": kind, "version": version} if kind == FORMAT:
+            if not (isinstance(version, int) and version > 0):
+                raise StoreError(f"{path}: version: {version!r:.60} is not a whole number above 0")
             if version > VERSION:
                 raise StoreError(f"{path} has a newer format, version {version}: upgrade tilecl")
             return dict(document)
@@ -174,6 +177,9 @@ def _validated(document: dict[str, Any], source: str) -> list[Winner]:
         problem = first["msg"].removeprefix("Value error, ")
         raise StoreError(f"{source}: {', '.join(map(str, place))}: {problem}") from None
     devices = {label: DeviceRecord(**dict(d), driver="") for label, d in export.devices.items()}
+    for label, device in devices.items():
+        if label != device.id:
+            warn(f"{source}: device {label} has been edited, and is now another: {device.name!r}")
     drivers: dict[tuple[str, str], DeviceRecord] = {}
     winners = []
     for number, entry in enumerate(export.winners, 1):

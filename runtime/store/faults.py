@@ -58,11 +58,12 @@ def fault(location: Location, cause: str, detail: object = "") -> StoreError:
 @contextmanager
 def explained(location: Location, *kinds: type[Exception]) -> Iterator[None]:
     """Raises a StoreError in place of a bad row, or of SQLite's, the system's or `kinds`."""
+    known: tuple[type[Exception], ...] = (sqlite3.Error, OSError, UnicodeDecodeError, *kinds)
     try:
         yield
-    except BadRow as error:
-        raise fault(location, DAMAGED, error) from None
-    except (sqlite3.Error, OSError, UnicodeDecodeError, *kinds) as wrapper:
+    except BadRow as row:
+        raise fault(location, DAMAGED, row) from None
+    except known as wrapper:
         error = getattr(wrapper, "orig", None) or wrapper
         # The original may quote a password, so it is not chained.
         raise fault(location, _cause(location, error), error) from None

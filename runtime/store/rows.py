@@ -165,7 +165,7 @@ def _config(text: object) -> Config:
 def _limits(text: object) -> Limits:
     """Fields that this release does not know are dropped, and missing ones take their defaults."""
     stored = _mapping(text)
-    values = {}
+    values: dict[str, Any] = {}
     for limit in fields(Limits):
         value = stored.get(limit.name, limit.default)
         values[limit.name] = _typed(

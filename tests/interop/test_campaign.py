@@ -110,6 +110,10 @@ def test_a_file_saved_on_windows_reads_the_same(read):
     ]
 
 
+def test_an_ops_name_takes_any_letter_case(read):
+    assert read(POOL.replace("max_pool", "Max_Pool")) == [pool()]
+
+
 def test_each_campaign_finds_the_module_beside_it(tmp_path, capfd):
     x, y, path = np.ones(5, "float32"), np.ones(7, "float32"), sys.path[:]
     for folder, sign, expected in (("a", "+", 3), ("b", "-", 1)):
@@ -171,10 +175,11 @@ def test_a_mistake_names_the_file_the_workload_and_the_key(read, tmp_path, old, 
         (POOL.replace("workload", "workloads"), "did you mean 'workload'"),
         (POOL.replace("[[workload]]", "[workload]"), r"begin each with \[\[workload\]\]"),
         (POOL.replace("= 3", "= "), "not valid TOML.*line 5"),
+        (POOL.replace("op = ", "op =\xa0"), r"not valid TOML.*line 3.*op =\\xa0"),
         ("a = " + "[" * 5000, "not valid TOML"),
         (POOL.replace("shape = [1, 4, 9, 9]", f"shapes = {[[1]] * 10001}"), "limit is 10,000"),
     ],
-    ids=["empty", "plural", "one table", "syntax", "deep", "too many"],
+    ids=["empty", "plural", "one table", "syntax", "no-break space", "deep", "too many"],
 )
 def test_a_mistake_in_the_whole_file(read, text, message):
     with pytest.raises(tl.ArgumentError, match=f"layers.toml: .*{message}"):

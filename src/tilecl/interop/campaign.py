@@ -74,8 +74,8 @@ def _find(name: str, folder: Path) -> Definition:
     module_name, colon, attribute = name.rpartition(":")
     module = script.load(module_name.removesuffix(".py"), folder) if colon else ops
     found = {key: value for key, value in vars(module).items() if isinstance(value, Definition)}
-    if attribute in found:
-        return found[attribute]
+    if match := found.get(attribute if colon else attribute.lower()):
+        return match
     if not colon:
         raise tl.ArgumentError(f"op: there is no op {name!r}; {suggest(name, sorted(found))}")
     if hasattr(module, attribute) or not found:

@@ -134,11 +134,15 @@ class _Campaign(_Table):
 
 def parse(path: Path) -> list[Entry]:
     try:
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        document = tomllib.loads(text)
     except UnicodeDecodeError as error:
         raise tl.ArgumentError(f"{path}: not UTF-8 text; save it as UTF-8 ({error})") from None
     except (ValueError, RecursionError) as error:
-        raise tl.ArgumentError(f"{path}: not valid TOML: {error}") from None
+        # repr shows a character that cannot be seen, such as a no-break space.
+        line = re.search(r"at line (\d+)", str(error))
+        culprit = ": " + repr(text.split("\n")[int(line[1]) - 1][:200]) if line else ""
+        raise tl.ArgumentError(f"{path}: not valid TOML: {error}{culprit}") from None
     try:
         entries = _Campaign.model_validate(document).workload
     except ValidationError as error:

@@ -84,6 +84,7 @@ def test_an_export_reads_as_an_editor_saves_it(file, encoding):
         ('"max_group_size": 256', '"max_group_size": 0', "limits: no device has such limits"),
         ('"max_group_size": 256', '"max_group_size": "1); x("', "limits"),
         ('"version": 1', '"version": 2', "newer format"),
+        ('"version": 1', '"version": "1"', "version: '1' is not a whole number"),
         ('"tilecl winners"', '"recipes"', "not a file that `tilecl db export` wrote"),
         ("\n]}", "", "neither a whole export nor a database"),
     ],
@@ -93,6 +94,13 @@ def test_a_mistake_is_named_with_its_place(file, old, new, message):
     with pytest.raises(StoreError, match=message) as refusal:
         exchange.load(file)
     assert str(refusal.value).startswith(str(file)) and "\n" not in str(refusal.value)
+
+
+def test_a_device_whose_name_was_edited_is_pointed_out(file):
+    file.write_text(exchange.dumps(VERSION_1[:1]).replace("Acme G1", r"Acme\u00a0G1"))
+    with pytest.warns(UserWarning, match=r"is now another: 'Acme\\xa0G1'"):
+        (moved,) = exchange.load(file)
+    assert moved.device.id != GPU.id
 
 
 def test_a_missing_source_is_no_empty_database(file):

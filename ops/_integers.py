@@ -21,12 +21,12 @@ def accumulator(bound: int, wide: Any = "int64") -> Any:
     return "int32" if bound < 1 << 31 else wide
 
 
-def zero_point(x: tl.View) -> Any:
+def zero_point(x: tl.View | tl.Operand) -> Any:
     """The code of real zero."""
     return x.quant.zero_point if x.quant else 0
 
 
-def by_channel(values: Any, channel: tl.Tile | None, dtype: str) -> Any:
+def by_channel(values: Any, channel: tl.Tile | None, dtype: str) -> tl.Tile | float:
     """A table of `values` read at `channel`. With no channel, the one value as a literal."""
     array = np.asarray(values, dtype)
     return array.item() if channel is None else tl.constant(array)[channel]
@@ -58,11 +58,11 @@ def rounded_product(total: tl.Tile, ratio: Fraction, bound: int, enough: int) ->
 def rescaled(total: tl.Tile, multipliers: Sequence[float], channel: tl.Tile | None) -> tl.Tile:
     """An int32 `total` times its channel's multiplier, as int64, rounded as TFLite rounds it."""
     factor, up, down, shift = np.array([_fixed_point(m) for m in multipliers]).reshape(-1, 4).T
-    product = total.astype("int64") * by_channel(factor, channel, "int32")
-    nudged = product + tl.where(
+    nudge = tl.where(
         total < 0, by_channel(down, channel, "int64"), by_channel(up, channel, "int64")
     )
-    return nudged >> by_channel(shift, channel, "int32")
+    product = total.astype("int64") * by_channel(factor, channel, "int32")
+    return (product + nudge) >> by_channel(shift, channel, "int32")
 
 
 def _fixed_point(multiplier: float) -> tuple[int, int, int, int]:

@@ -163,7 +163,7 @@ def _take(x: tl.View, indices: tl.View | int, axis: int | None, mode: str) -> tl
     n = max(_along(x.shape, axis), 1)
     first, rank = axis or 0, 0 if isinstance(indices, int) else indices.ndim
     for at in tl.tile(y.shape):
-        i = indices if isinstance(indices, int) else indices[at[first : first + rank]]
+        i: Any = indices if isinstance(indices, int) else indices[at[first : first + rank]]
         i = tl.clip(i, 0, n - 1) if mode == "clip" else i % n
         y[at] = x[unravel(i, x.shape) if axis is None else (*at[:first], i, *at[first + rank :])]
     return y

@@ -85,19 +85,19 @@ def avg_pool(
 @tl.kernel
 def _avg_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool) -> tl.View:
     y = tl.empty(window.output_shape(x.shape), x.dtype, x.quant)
+    cells, zero = math.prod(window.shape), zero_point(x) if include_pad else 0
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
-        values = x.padded()[window.cell(at, taps)]
+        values = x.padded(zero)[window.cell(at, taps)]
         count = window.count(at, x.shape, include_pad)
         if x.dtype.kind == "f":
             mean = tl.sum(values, taps) / count
         else:
-            exact = accumulator(math.prod(window.shape) * magnitude(x.dtype))
-            total = tl.sum(values, taps, dtype=exact)
-            if include_pad:
-                zeros = count - window.count(at, x.shape, padding=False)
-                total += zeros.astype(exact) * zero_point(x)
-            mean = rounded_quotient(total, count.astype(exact), signed=x.dtype.kind == "i")
+            count = count.astype(accumulator(cells * magnitude(x.dtype)))
+            total = tl.sum(values, taps, dtype=count.dtype)
+            if include_pad and any(slide.ceil_mode for slide in window.slides):
+                total -= (cells - count) * zero  # the overhang was read as padding
+            mean = rounded_quotient(total, count, signed=x.dtype.kind == "i")
         y[at] = activate(mean, bounds)
     return y
 

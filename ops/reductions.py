@@ -109,7 +109,9 @@ def _formula(
             total = codes - count * x.quant.zero_point
             sx, sy = (Fraction(np.float32(quant.scale).item()) for quant in (x.quant, y.quant))
             ratio = sx / sy / (count if kind == "mean" else 1)
-            return rounded_product(total, ratio, bound, magnitude(y.dtype)) + y.quant.zero_point
+            return rounded_product(total, ratio, bound, magnitude(y.dtype)) + int(
+                y.quant.zero_point
+            )
         case "sum":
             return tl.sum(value, over, dtype=None if floats else accumulator(bound, y.dtype))
         case "mean" if floats:

@@ -18,7 +18,7 @@ def cumsum(x: tl.Operand, axis: int | None = None, dtype: DTypeLike | None = Non
     check.tensor("x", x)
     axis = None if axis is None else check.axis("axis", axis, x.ndim)
     if dtype is None:
-        dtype = {"f": x.dtype, "u": "uint64"}.get(x.dtype.kind, "int64")
+        dtype = {"f": x.dtype.name, "u": "uint64"}.get(x.dtype.kind, "int64")
     return _cumsum.bind(x, axis, check.dtype("dtype", dtype, check.INTEGERS + check.FLOATS))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from tilecl.interop.onnx_graph import feeds
 from tilecl.interop.onnx_graph.graph import Graph, load
 from tilecl.interop.onnx_graph.plan import Plan
 from tilecl.interop.onnx_graph.values import Value
+from tilecl.runtime import device as devices
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -32,7 +33,9 @@ class PreparedModel(onnx.backend.base.BackendRep):
     def __init__(self, graph: Graph, device: tl.Device | None) -> None:
         self._graph, self._device = graph, device
         self._deciding = graph.deciding_inputs()
-        self._results = onnx.backend.base.namedtupledict("Outputs", graph.outputs)
+        self._results: Callable[..., tuple[Any, ...]] = onnx.backend.base.namedtupledict(
+            "Outputs", graph.outputs
+        )
         self._plan = lru_cache(_PLANS)(graph.plan)
         self._weights: WeakKeyDictionary[Value, dict[tl.Device, tl.Tensor]] = WeakKeyDictionary()
         self._lock = threading.RLock()
@@ -48,7 +51,7 @@ class PreparedModel(onnx.backend.base.BackendRep):
         """
         given = feeds.read(self._graph.inputs, inputs)
         tensors = [each for each in given if isinstance(each, tl.Tensor)]
-        device = tensors[0].device if tensors else self._device or _current_device()
+        device = devices.find(tensors[0].device if tensors else self._device)
 
         def upload(data: Any) -> tl.Tensor:
             return data if isinstance(data, tl.Tensor) else tl.tensor(_dense(data), device=device)
@@ -57,7 +60,7 @@ class PreparedModel(onnx.backend.base.BackendRep):
         outputs = plan.run(
             given, upload, lambda value: self._weight(value, device), interpret=False
         )
-        return self._results(*map(upload if tensors else np.asarray, outputs))
+        return self._results(*(upload(y) if tensors else np.asarray(y) for y in outputs))
 
     def interpret(self, inputs: Any) -> tuple[Any, ...]:
         """As `run`, but by NumPy, with no device. The outputs are arrays."""
@@ -142,7 +145,3 @@ def _dense(data: Any) -> NDArray[Any]:
 
 def _contents(value: Value) -> NDArray[Any]:
     return _dense(value.array)
-
-
-def _current_device() -> tl.Device:
-    return tl.tensor(np.empty(0, "uint8")).device

@@ -11,7 +11,7 @@ import numpy as np
 import tilecl as tl
 from tilecl.dsl import compiled, dtypes, ir
 from tilecl.runtime import dispatch
-from tilecl.runtime.call import Call, misaligned
+from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.store.records import Config, DeviceRecord
 
 

@@ -50,9 +50,11 @@ def _merge(conv: Node, norm: Node, constants: dict[str, Value]) -> tuple[Value, 
     names = (conv.inputs[1], *norm.inputs[1:], *conv.inputs[2:])
     if len(norm.outputs) != 1 or norm.attributes.get("training_mode"):
         return None
-    if not all(name in constants and constants[name].is_float for name in names):
+    arrays = [constants[name].array if name in constants else None for name in names]
+    floats = [array for array in arrays if array is not None and array.dtype.kind == "f"]
+    if len(floats) != len(names):
         return None
-    weight, *vectors = (np.asarray(constants[name].array) for name in names)
+    weight, *vectors = floats
     if weight.ndim < 3 or any(vector.shape != weight.shape[:1] for vector in vectors):
         return None
     scale, shift, mean, variance, *bias = (vector.astype("float64") for vector in vectors)

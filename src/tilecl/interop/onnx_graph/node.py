@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import tilecl as tl
 from tilecl.interop.layers import Skipped
 from tilecl.interop.onnx_graph import operators
-from tilecl.interop.onnx_graph.values import Value, element_type
+from tilecl.interop.onnx_graph.values import Value, check_host_size, element_type
 
 #: ONNX's own operators have either of these domains.
 STANDARD = ("", "ai.onnx")
@@ -153,4 +153,5 @@ def _argument(name: str, values: Mapping[str, Value], kind: type | None) -> Any:
         return value
     if value.array is None:
         raise tl.ArgumentError(f"the contents of its input {name!r} are known only at run time")
+    check_host_size(f"its input {name!r}", value.size)
     return value.array if kind is np.ndarray else value.array.tolist()

@@ -20,6 +20,9 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 import tilecl as tl
 from tilecl.dsl import dtypes
 
+MAX_HOST_ELEMENTS = 1 << 24
+_ALWAYS_FOLDED = 1 << 20
+
 _serials = itertools.count()
 
 
@@ -86,17 +89,41 @@ def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
     return Value(array.shape, array.dtype, array)
 
 
+def filled(shape: Sequence[int], element: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+    """A constant that repeats one element, and takes no more memory on the host than that."""
+    return constant(np.broadcast_to(np.asarray(element, dtype), shape))
+
+
 def call_many(op: Any, *args: Any, **options: Any) -> tuple[Value, ...]:
     """The results of an op that returns a tuple."""
     step = Step(op, args, options)
-    if all(value.array is not None for value in step.inputs):
-        results = op.interpret(*step.arguments(lambda value: value.array), **options)
-        return tuple(map(constant, results if isinstance(results, tuple) else [results]))
     kinds = op.infer(*args, **options)
-    return tuple(
+    values = tuple(
         Value(tuple(shape), np.dtype(dtype), step=step, index=index)
         for index, (shape, dtype) in enumerate(kinds if isinstance(kinds[1], tuple) else [kinds])
     )
+    if not _worth_folding(step.inputs, values):
+        return values
+    results = op.interpret(*step.arguments(lambda value: value.array), **options)
+    return tuple(map(constant, results if isinstance(results, tuple) else [results]))
+
+
+def _worth_folding(inputs: Sequence[Value], results: Sequence[Value]) -> bool:
+    """A few bytes of a model can describe a vast constant. That work is left to the device."""
+    stored = 0
+    for value in inputs:
+        if value.array is None:
+            return False
+        stored += math.prod(
+            n for n, gap in zip(value.shape, value.array.strides, strict=True) if gap
+        )
+    return max(value.size for value in (*inputs, *results)) <= max(stored, _ALWAYS_FOLDED)
+
+
+def check_host_size(what: str, elements: float) -> None:
+    """Refuses a table that the host would have to make, if it is past the limit."""
+    if elements > MAX_HOST_ELEMENTS:
+        raise tl.ArgumentError(f"{what} would have more than {MAX_HOST_ELEMENTS:,} elements")
 
 
 def call(op: Any, *args: Any, **options: Any) -> Value:

@@ -1,6 +1,7 @@
 """Arithmetic, comparisons, casts and activations."""
 
 import math
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any
@@ -24,14 +25,14 @@ def as_activation(step: Step) -> str | tuple[float, float] | None:
     return None
 
 
-def _unary(op: Any) -> Callable[[Value], Value]:
+def _unary(op: tl.Op) -> Callable[[Value], Value]:
     def lower(x: Value) -> Value:
         return call(op, x)
 
     return lower
 
 
-def _variadic(op: Any) -> Callable[..., Value]:
+def _variadic(op: tl.Op) -> Callable[..., Value]:
     def lower(*operands: Value) -> Value:
         return reduce(partial(call, op), operands)
 
@@ -45,16 +46,11 @@ def _formula(formula: Formula, dtype: str | None = None) -> Callable[..., Value]
     return lower
 
 
-def _named(name: str, formula: Formula, dtype: str | None = None) -> Callable[..., Value]:
-    formula.__name__ = name
-    return _formula(formula, dtype)
-
-
 def divide(a: Value, b: Value) -> Value:
     return call(ops.divide, a, b) if a.is_float else pointwise(_truncating_divide, a, b)
 
 
-def _truncating_divide(a: Any, b: Any) -> Any:
+def _truncating_divide(a: tl.Tile, b: tl.Tile) -> tl.Tile:
     floor = a // b
     return tl.where((a % b != 0) & ((a < 0) != (b < 0)), floor + 1, floor)
 
@@ -65,12 +61,12 @@ def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     return pointwise(_float_fmod if a.is_float else _integer_fmod, a, b)
 
 
-def _float_fmod(a: Any, b: Any) -> Any:
+def _float_fmod(a: tl.Tile, b: tl.Tile) -> tl.Tile:
     size = tl.abs(a) % tl.abs(b)
     return tl.where(a == 0, a * (size + 1), tl.where(a < 0, -size, size))
 
 
-def _integer_fmod(a: Any, b: Any) -> Any:
+def _integer_fmod(a: tl.Tile, b: tl.Tile) -> tl.Tile:
     return tl.where(b == 0, 0, a - _truncating_divide(a, b) * b)
 
 
@@ -81,15 +77,19 @@ def power(x: Value, y: Value) -> Value:
     return pointwise(_power, x, y if y.is_float else cast(y, x.dtype))
 
 
-def _power(x: Any, y: Any) -> Any:
+def _power(x: tl.Tile, y: tl.Tile) -> tl.Tile:
     return x**y
+
+
+def _reciprocal(x: tl.Tile) -> tl.Tile:
+    return 1 / x
 
 
 def mean(*operands: Value) -> Value:
     return pointwise(_average, *operands)
 
 
-def _average(first: Any, *others: Any) -> Any:
+def _average(first: tl.Tile, *others: tl.Tile) -> tl.Tile:
     return sum(others, first) / (1 + len(others))
 
 
@@ -127,7 +127,7 @@ def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return pointwise(_hard_sigmoid, x, alpha, beta)
 
 
-def _hard_sigmoid(x: Any, alpha: float, beta: float) -> Any:
+def _hard_sigmoid(x: tl.Tile, alpha: float, beta: float) -> tl.Tile:
     return tl.clip(alpha * x + beta, 0, 1)
 
 
@@ -135,7 +135,7 @@ def swish(x: Value, *, alpha: float = 1.0) -> Value:
     return call(ops.silu, x) if alpha == 1 else pointwise(_swish, x, alpha)
 
 
-def _swish(x: Any, alpha: float) -> Any:
+def _swish(x: tl.Tile, alpha: float) -> tl.Tile:
     return x / (1 + tl.exp(-alpha * x))
 
 
@@ -143,33 +143,33 @@ def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return pointwise(_leaky_relu, x, alpha)
 
 
-def _leaky_relu(x: Any, slope: Any) -> Any:
+def _leaky_relu(x: tl.Tile, slope: tl.Tile) -> tl.Tile:
     return tl.where(x < 0, slope * x, x)
 
 
 OPERATORS: dict[str, Callable[..., Value]] = {
     "Abs": _unary(ops.abs),
     "Add": _variadic(ops.add),
-    "And": _named("and", lambda a, b: a & b),
+    "And": _formula(operator.and_),
     "Cast": cast_to,
     "CastLike": cast_like,
     "Ceil": _formula(tl.ceil),
     "Clip": clip,
     "Cos": _formula(tl.cos),
     "Div": divide,
-    "Equal": _named("equal", lambda a, b: a == b, "bool"),
+    "Equal": _formula(operator.eq, "bool"),
     "Erf": _formula(tl.erf),
     "Exp": _unary(ops.exp),
     "Floor": _formula(tl.floor),
     "Gelu": gelu,
-    "Greater": _named("greater", lambda a, b: a > b, "bool"),
-    "GreaterOrEqual": _named("greater_equal", lambda a, b: a >= b, "bool"),
+    "Greater": _formula(operator.gt, "bool"),
+    "GreaterOrEqual": _formula(operator.ge, "bool"),
     "HardSigmoid": hard_sigmoid,
     "HardSwish": _unary(ops.hardswish),
     "IsNaN": _formula(tl.isnan, "bool"),
     "LeakyRelu": leaky_relu,
-    "Less": _named("less", lambda a, b: a < b, "bool"),
-    "LessOrEqual": _named("less_equal", lambda a, b: a <= b, "bool"),
+    "Less": _formula(operator.lt, "bool"),
+    "LessOrEqual": _formula(operator.le, "bool"),
     "Log": _unary(ops.log),
     "Max": _variadic(ops.maximum),
     "Mean": mean,
@@ -177,11 +177,11 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Mod": mod,
     "Mul": _variadic(ops.multiply),
     "Neg": _unary(ops.negative),
-    "Not": _named("not", lambda a: ~a),
-    "Or": _named("or", lambda a, b: a | b),
+    "Not": _formula(operator.invert),
+    "Or": _formula(operator.or_),
     "PRelu": _formula(_leaky_relu),
     "Pow": power,
-    "Reciprocal": _named("reciprocal", lambda x: 1 / x),
+    "Reciprocal": _formula(_reciprocal),
     "Relu": _unary(ops.relu),
     "Round": _formula(tl.rint),
     "Sigmoid": _unary(ops.sigmoid),
@@ -192,5 +192,5 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Swish": swish,
     "Tanh": _unary(ops.tanh),
     "Where": where,
-    "Xor": _named("xor", lambda a, b: a ^ b),
+    "Xor": _formula(operator.xor),
 }

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load
-from tilecl.interop.onnx_graph.values import Value, call, constant, reshape
+from tilecl.interop.onnx_graph.values import Value, call, constant, filled, reshape
 
 
 def cut(x: Value, slices: Mapping[int, slice]) -> Value:
@@ -21,11 +21,11 @@ def cut(x: Value, slices: Mapping[int, slice]) -> Value:
         return x
     if not all(kept):
         return constant(np.empty([len(each) for each in kept], x.dtype))
+    kept = [each if len(each) > 1 else range(each[0], each[0] + 1) for each in kept]
     begin = tuple(each.start for each in kept)
     # A stop of -1 means "past the front" in a range, but "the last" in a slice.
     end = tuple(r.stop if r.stop >= 0 else -n - 1 for r, n in zip(kept, x.shape, strict=True))
-    strides = tuple(each.step if len(each) > 1 else int(np.sign(each.step)) for each in kept)
-    return call(ops.strided_slice, x, begin, end, strides)
+    return call(ops.strided_slice, x, begin, end, tuple(each.step for each in kept))
 
 
 def slice_of(
@@ -69,7 +69,7 @@ def pad(
     crops = {axis: slice(max(-a, 0), min(b, 0) or None) for axis, (a, b) in enumerate(sides)}
     x = cut(x, crops)
     if mode == "constant" and not x.size:
-        return constant(np.broadcast_to(np.array(fill, x.dtype), shape))
+        return filled(shape, fill, x.dtype)
     widths = tuple((max(before, 0), max(after, 0)) for before, after in sides)
     if not np.any(widths):
         return x
@@ -106,7 +106,7 @@ def expand(x: Value, shape: list[int]) -> Value:
 
 
 @tl.kernel(name="expand")
-def _expand(x: Any, shape: tuple[int, ...]) -> Any:
+def _expand(x: tl.View, shape: tuple[int, ...]) -> tl.View:
     y = tl.empty(shape, x.dtype)
     for index in tl.tile(shape):
         y[index] = broadcast_load(x, index)
@@ -118,7 +118,7 @@ def tile(x: Value, repeats: list[int]) -> Value:
 
 
 @tl.kernel(name="tile")
-def _repeat(x: Any, shape: tuple[int, ...]) -> Any:
+def _repeat(x: tl.View, shape: tuple[int, ...]) -> tl.View:
     y = tl.empty(shape, x.dtype)
     for index in tl.tile(shape):
         y[index] = x.padded(mode="wrap")[index]

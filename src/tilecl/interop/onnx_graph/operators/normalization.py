@@ -18,7 +18,23 @@ def softmax(x: Value, *, axis: int = -1) -> Value:
 
 
 def log_softmax(x: Value, *, axis: int = -1) -> Value:
-    return call(ops.log_softmax, x, axis)
+    return call(_log_softmax, x, normalize_axis_index(axis, x.ndim))
+
+
+@tl.kernel(name="precise_log_softmax")
+def _log_softmax(x: tl.View, axis: int) -> tl.View:
+    """ONNX asks that results close to 0 keep their digits, which log(1 + rest) would lose."""
+    y = tl.empty(x.shape, x.dtype)
+    for row in tl.tile(x.shape[:axis] + x.shape[axis + 1 :]):
+        k = tl.span(x.shape[axis])
+        at = (*row[:axis], k, *row[axis:])
+        shifted = x[at] - tl.max(x[at], k)
+        other_maxima = tl.sum(shifted == 0, k, dtype="int32") - 1
+        rest = tl.sum(tl.exp(shifted), k, where=shifted != 0) + other_maxima
+        # The quotient undoes the rounding of the total.
+        total = 1 + rest
+        y[at] = shifted - tl.where(total == 1, rest, tl.log(total) * (rest / (total - 1)))
+    return y
 
 
 def softmax_before_13(x: Value, *, axis: int = 1) -> Value:
@@ -41,7 +57,7 @@ def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
     return mean, call(ops.mean, pointwise(_squared_distance, x, mean), axes, keepdims=True)
 
 
-def _squared_distance(x: Any, mean: Any) -> Any:
+def _squared_distance(x: tl.Tile, mean: tl.Tile) -> tl.Tile:
     return (x - mean) * (x - mean)
 
 
@@ -69,19 +85,21 @@ def batch_normalization(
     return reshape(pointwise(_batch_norm, x, *vectors, epsilon), x.shape), *running
 
 
-def _batch_norm(x: Any, scale: Any, bias: Any, mean: Any, variance: Any, epsilon: float) -> Any:
+def _batch_norm(
+    x: tl.Tile, scale: tl.Tile, bias: tl.Tile, mean: tl.Tile, variance: tl.Tile, epsilon: float
+) -> tl.Tile:
     return (x - mean) * (scale * tl.rsqrt(variance + epsilon)) + bias
 
 
-def _blend(old: Any, new: Any, momentum: float) -> Any:
+def _blend(old: tl.Tile, new: tl.Tile, momentum: float) -> tl.Tile:
     return old * momentum + new * (1 - momentum)
 
 
-def _affine(x: Any, scale: Any, bias: Any = None) -> Any:
+def _affine(x: tl.Tile, scale: tl.Tile, bias: tl.Tile | None = None) -> tl.Tile:
     return x * scale if bias is None else x * scale + bias
 
 
-def _norm(op: Any, x: Value, axis: int, epsilon: float, *weights: Value) -> Value:
+def _norm(op: tl.Op, x: Value, axis: int, epsilon: float, *weights: Value) -> Value:
     shape = x.shape[normalize_axis_index(axis, x.ndim) :]
     if all((weight.shape, weight.dtype) == (shape, x.dtype) for weight in weights):
         return call(op, x, shape, *weights, eps=epsilon)
@@ -106,7 +124,7 @@ def layer_normalization(
     return y, cast(mean, inverse.dtype), inverse
 
 
-def _inverse_deviation(variance: Any, epsilon: float) -> Any:
+def _inverse_deviation(variance: tl.Tile, epsilon: float) -> tl.Tile:
     return tl.rsqrt(variance + epsilon)
 
 

@@ -10,10 +10,12 @@ from numpy.typing import DTypeLike
 import tilecl as tl
 from tilecl.interop.onnx_graph.values import Value, call
 
-Formula = Callable[..., Any]
+Formula = Callable[..., tl.Tile]
 
 
-def pointwise(formula: Formula, *operands: Value | float | str, dtype: DTypeLike = None) -> Value:
+def pointwise(
+    formula: Formula, *operands: Value | float | str, dtype: DTypeLike | None = None
+) -> Value:
     """`formula` of each element, as `dtype`, or else as the type of the first operand.
 
     The formula's name is the kernel's. Operands other than values reach it as they are.
@@ -24,22 +26,22 @@ def pointwise(formula: Formula, *operands: Value | float | str, dtype: DTypeLike
 
 
 def cast(x: Value, to: np.dtype[Any]) -> Value:
-    return x if x.dtype == to else pointwise(convert, x, dtype=to)
+    return x if x.dtype == to else pointwise(_convert, x, dtype=to)
 
 
-def convert(x: Any) -> Any:
+def _convert(x: tl.Tile) -> tl.Tile:
     return x
 
 
-def broadcast_load(tensor: Any, index: tuple[Any, ...]) -> Any:
+def broadcast_load(tensor: tl.View, index: tuple[tl.Tile, ...]) -> tl.Tile:
     trailing = index[len(index) - tensor.ndim :]
     return tensor[tuple(i if n != 1 else 0 for i, n in zip(trailing, tensor.shape, strict=True))]
 
 
 @cache
-def _kernel(formula: Formula) -> Any:
+def _kernel(formula: Formula) -> tl.Kernel:
     @tl.kernel(name=formula.__name__.strip("_"))
-    def kernel(shape: tuple[int, ...], dtype: str, *operands: Any) -> Any:
+    def kernel(shape: tuple[int, ...], dtype: str, *operands: tl.View | float | str) -> tl.View:
         y = tl.empty(shape, dtype)
         for index in tl.tile(shape):
             tiles = [

@@ -32,17 +32,18 @@ def max_pool(
 
 
 @tl.kernel(name="pool_indices")
-def _whole_tensor_indices(indices: Any, extents: tuple[int, ...], column_major: bool) -> Any:
+def _whole_tensor_indices(
+    indices: tl.View, extents: tuple[int, ...], column_major: bool
+) -> tl.View:
     """ONNX counts positions through the whole input, where the op counts within one channel."""
     y = tl.empty(indices.shape, "int64")
     for n, c, *at in tl.tile(y.shape):
-        place = indices[n, c, *at]
-        if column_major:
-            place = sum(
-                place // math.prod(extents[axis + 1 :]) % extent * math.prod(extents[:axis])
-                for axis, extent in enumerate(extents)
-            )
-        y[n, c, *at] = (n * y.shape[1] + c) * math.prod(extents) + place
+        place, channel = indices[n, c, *at], (n * y.shape[1] + c) * math.prod(extents)
+        columns = (
+            place // math.prod(extents[axis + 1 :]) % extent * math.prod(extents[:axis])
+            for axis, extent in enumerate(extents)
+        )
+        y[n, c, *at] = sum(columns, channel) if column_major else channel + place
     return y
 
 
@@ -58,6 +59,10 @@ def average_pool(
     count_include_pad: int = 0,
 ) -> Value:
     window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    if ceil_mode and count_include_pad and max(window.dilation, default=1) > 1:
+        # ONNX's node tests count the overhang of a dilated window as padding. For other windows
+        # they are silent, and PyTorch and ONNX Runtime leave it out.
+        window, ceil_mode = window.with_overhang(x.shape[2:]), 0
     options = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
     return call(ops.avg_pool, x, window.size, **window.options, **options)
 
@@ -80,14 +85,14 @@ def lp_pool(
 
 @tl.kernel(name="lp_pool")
 def _lp_pool(
-    x: Any,
+    x: tl.View,
     p: int,
     extents: tuple[int, ...],
     size: tuple[int, ...],
     stride: tuple[int, ...],
     padding: tuple[tuple[int, int], ...],
     dilation: tuple[int, ...],
-) -> Any:
+) -> tl.View:
     """The norm of each window. `ops.l2_pool` would divide by the number of cells."""
     y = tl.empty(x.shape[:2] + extents, x.dtype)
     for n, c, *at in tl.tile(y.shape):

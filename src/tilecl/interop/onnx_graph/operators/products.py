@@ -1,7 +1,6 @@
 """Convolutions and matrix products."""
 
 from collections.abc import Callable
-from typing import Any
 
 import tilecl as tl
 from tilecl import ops
@@ -39,15 +38,15 @@ def conv(
 
 @tl.kernel(name="convolve")
 def _convolve(
-    x: Any,
-    w: Any,
-    bias: Any,
+    x: tl.View,
+    w: tl.View,
+    bias: tl.View | None,
     groups: int,
     extents: tuple[int, ...],
     stride: tuple[int, ...],
     padding: tuple[tuple[int, int], ...],
     dilation: tuple[int, ...],
-) -> Any:
+) -> tl.View:
     """The ranks and types that `ops.conv2d` lacks."""
     y = tl.empty((x.shape[0], w.shape[0], *extents), x.dtype)
     for n, m, *at in tl.tile(y.shape):
@@ -85,11 +84,11 @@ def gemm(
     return reshape(pointwise(_scale_and_add, y, alpha, c, beta), y.shape)
 
 
-def _scale(y: Any, alpha: float) -> Any:
+def _scale(y: tl.Tile, alpha: float) -> tl.Tile:
     return alpha * y
 
 
-def _scale_and_add(y: Any, alpha: float, c: Any, beta: float) -> Any:
+def _scale_and_add(y: tl.Tile, alpha: float, c: tl.Tile, beta: float) -> tl.Tile:
     return alpha * y + beta * c
 
 

@@ -26,7 +26,7 @@ def _spread(parameter: Value | None, x: Value, axis: int, block_size: int = 0) -
 
 
 @tl.kernel(name="unblock")
-def _unblock(parameter: Any, shape: tuple[int, ...], axis: int, block_size: int) -> Any:
+def _unblock(parameter: tl.View, shape: tuple[int, ...], axis: int, block_size: int) -> tl.View:
     y = tl.empty(shape, parameter.dtype)
     for index in tl.tile(shape):
         block = (*index[:axis], index[axis] // block_size, *index[axis + 1 :])
@@ -34,7 +34,7 @@ def _unblock(parameter: Any, shape: tuple[int, ...], axis: int, block_size: int)
     return y
 
 
-def _code(steps: Any, zero_point: Any, dtype: str) -> Any:
+def _code(steps: tl.Tile, zero_point: tl.Tile, dtype: str) -> tl.Tile:
     return tl.clip(tl.rint(steps) + zero_point, tl.lowest(dtype), tl.highest(dtype))
 
 
@@ -55,7 +55,9 @@ def quantize(
     return pointwise(_quantize_linear, x, *parameters, division, dtype.name, dtype=dtype)
 
 
-def _quantize_linear(x: Any, scale: Any, zero_point: Any, division: str, dtype: str) -> Any:
+def _quantize_linear(
+    x: tl.Tile, scale: tl.Tile, zero_point: tl.Tile, division: str, dtype: str
+) -> tl.Tile:
     return _code((x / scale).astype(division), zero_point, dtype)
 
 
@@ -72,7 +74,7 @@ def dequantize(
     return pointwise(_dequantize_linear, x, *parameters, dtype=output_dtype or scale.dtype)
 
 
-def _dequantize_linear(x: Any, scale: Any, zero_point: Any) -> Any:
+def _dequantize_linear(x: tl.Tile, scale: tl.Tile, zero_point: tl.Tile) -> tl.Tile:
     return (x - zero_point) * scale
 
 
@@ -82,11 +84,13 @@ def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
     return pointwise(_centre, x, offset, dtype="int32")
 
 
-def _centre(x: Any, zero_point: Any) -> Any:
+def _centre(x: tl.Tile, zero_point: tl.Tile) -> tl.Tile:
     return x - zero_point
 
 
-def _requantize(total: Any, sx: Any, sw: Any, sy: Any, zero_point: Any, dtype: str) -> Any:
+def _requantize(
+    total: tl.Tile, sx: tl.Tile, sw: tl.Tile, sy: tl.Tile, zero_point: tl.Tile, dtype: str
+) -> tl.Tile:
     return _code(total * (sx * sw / sy), zero_point, dtype)
 
 

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import divide
 from tilecl.interop.onnx_graph.operators.pointwise import cast
-from tilecl.interop.onnx_graph.values import Value, call, constant, reshape
+from tilecl.interop.onnx_graph.values import Value, call, constant, filled, reshape
 
 Axes = tuple[int, ...]
 
@@ -30,7 +29,7 @@ def _operator(reduce: Callable[[Value, Axes], Value]) -> Callable[..., Value]:
     return lower
 
 
-def _by(op: Any) -> Callable[[Value, Axes], Value]:
+def _by(op: tl.Op) -> Callable[[Value, Axes], Value]:
     return lambda x, axes: call(op, x, axes, keepdims=True)
 
 
@@ -38,12 +37,12 @@ def _kept(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
     return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
 
 
-def _extreme(op: Any, on_bools: Any, identity: Any) -> Callable[[Value, Axes], Value]:
+def _extreme(op: tl.Op, on_bools: tl.Op, identity: Any) -> Callable[[Value, Axes], Value]:
     def reduce(x: Value, axes: Axes) -> Value:
         if x.dtype == bool:
             return call(on_bools, x, axes, keepdims=True)
         if not x.size:
-            return constant(np.full(_kept(x.shape, axes), identity(x.dtype), x.dtype))
+            return filled(_kept(x.shape, axes), identity(x.dtype), x.dtype)
         return call(op, x, axes, keepdims=True)
 
     return reduce
@@ -60,7 +59,7 @@ def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Value]:
     """A reduction by `formula(tile, spans, *constants)`, in one kernel so that it rounds once."""
 
     @tl.kernel(name=name)
-    def kernel(x: Any, axes: Axes, *constants: float) -> Any:
+    def kernel(x: tl.View, axes: Axes, *constants: float) -> tl.View:
         y = tl.empty(_kept(x.shape, axes), x.dtype)
         for index in tl.tile(y.shape):
             spans = {axis: tl.span(x.shape[axis]) for axis in axes}
@@ -71,7 +70,7 @@ def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Value]:
     return lambda *args: call(kernel, *args)
 
 
-def _log_sum_exp(x: Any, over: Any) -> Any:
+def _log_sum_exp(x: tl.Tile, over: tuple[tl.Tile, ...]) -> tl.Tile:
     top = tl.max(x * 1.0, over)
     shift = tl.where(tl.abs(top) == math.inf, 0, top)
     return tl.log(tl.sum(tl.exp(x - shift), over)) + shift
@@ -80,7 +79,7 @@ def _log_sum_exp(x: Any, over: Any) -> Any:
 lp_norm = _fused("lp_norm", lambda x, over, p: tl.sum(tl.abs(x) ** p, over) ** (1 / p))
 
 
-def _position(op: Any) -> Callable[..., Value]:
+def _position(op: tl.Op) -> Callable[..., Value]:
     def lower(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
         if not select_last_index:
             return call(op, x, axis, keepdims=bool(keepdims))
@@ -92,7 +91,7 @@ def _position(op: Any) -> Callable[..., Value]:
 
 
 @tl.kernel(name="last_extreme")
-def _last_extreme(x: Any, axis: int, greatest: bool) -> Any:
+def _last_extreme(x: tl.View, axis: int, greatest: bool) -> tl.View:
     y = tl.empty(_kept(x.shape, (axis,)), "int64")
     last = x.shape[axis] - 1
     for index in tl.tile(y.shape):
@@ -110,7 +109,7 @@ def cumsum(x: Value, axis: int | list[int], *, exclusive: int = 0, reverse: int 
 
 
 @tl.kernel(name="directed_cumsum")
-def _directed_cumsum(x: Any, axis: int, exclusive: bool, reverse: bool) -> Any:
+def _directed_cumsum(x: tl.View, axis: int, exclusive: bool, reverse: bool) -> tl.View:
     y = tl.empty(x.shape, x.dtype)
     for index in tl.tile(x.shape[:axis] + x.shape[axis + 1 :]):
         k = tl.span(x.shape[axis])

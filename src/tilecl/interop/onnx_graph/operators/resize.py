@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.onnx_graph.values import Value, call, constant
+from tilecl.interop.onnx_graph.values import Value, call, check_host_size, constant
 
-Array = NDArray[Any]
+Array = NDArray[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class _Axis:
     scale: float
     region: tuple[float, float]
 
-    def sources(self, transformation: str) -> Array:
+    def sources(self, transformation: str, dtype: str) -> Array:
         """Where each output lies, in the input's coordinates."""
-        at = np.arange(self.new, dtype="float64")
+        at = np.arange(self.new, dtype=dtype)
         centres = (at + 0.5) / self.scale - 0.5
         match transformation:
             case "half_pixel":
@@ -127,7 +127,9 @@ def resize(
         return call(ops.resize, x, size, **options)
     tables: list[Value] = []
     for plan in plans.values():
-        sources = plan.sources(transformation)
+        check_host_size("the table of an axis", plan.new + antialias * plan.old)
+        # A scale such as 0.1 is a float32, and only in float32 do the ties fall as it means them.
+        sources = plan.sources(transformation, "float32" if mode == "nearest" else "float64")
         if mode == "nearest":
             taps, weights = _ROUNDINGS[nearest_mode](sources)[:, None], np.ones((plan.new, 1))
         else:
@@ -163,20 +165,21 @@ def _as_op(
 
 @tl.kernel(name="resample")
 def _resample(
-    x: Any, axes: tuple[int, ...], nearest: bool, outside: float | None, *tables: Any
-) -> Any:
+    x: tl.View, axes: tuple[int, ...], nearest: bool, outside: float | None, *tables: tl.View
+) -> tl.View:
     """`tables` holds three for each of `axes`: the taps, their weights, and what lies inside."""
     taps, weights, inside = (dict(zip(axes, tables[i::3], strict=True)) for i in range(3))
     y = tl.empty([taps[a].shape[0] if a in axes else n for a, n in enumerate(x.shape)], x.dtype)
     for index in tl.tile(y.shape):
-        spans = {axis: 0 if nearest else tl.span(taps[axis].shape[1]) for axis in axes}
-        source = [taps[a][i, spans[a]] if a in axes else i for a, i in enumerate(index)]
+        spans = {} if nearest else {axis: tl.span(taps[axis].shape[1]) for axis in axes}
+        source = [taps[a][i, spans.get(a, 0)] if a in axes else i for a, i in enumerate(index)]
         value = x.padded(mode="edge")[*source]
         if not nearest:
             weight = math.prod(weights[axis][index[axis], spans[axis]] for axis in axes)
             value = tl.sum(value * weight, tuple(spans.values()))
-        for axis in axes if outside is not None else ():
-            value = tl.where(inside[axis][index[axis]], value, outside)
+        if outside is not None:
+            for axis in axes:
+                value = tl.where(inside[axis][index[axis]], value, outside)
         y[index] = value
     return y
 

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 import tilecl as tl
-from tilecl.interop.onnx_graph.values import Value, constant, reshape
+from tilecl.interop.onnx_graph.values import Value, check_host_size, constant, filled, reshape
 
 
 def literal(
@@ -33,13 +33,14 @@ def literal(
 
 
 def constant_of_shape(shape: list[int], *, value: NDArray[Any] | None = None) -> Value:
-    return constant(np.broadcast_to(np.float32(0) if value is None else value.reshape(()), shape))
+    return filled(shape, np.float32(0) if value is None else value.reshape(()))
 
 
 def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int = 1) -> Value:
     if not delta:
         raise tl.ArgumentError("delta is 0")
     count = max(-((start.item() - limit) // delta), 0)
+    check_host_size("its result", count)
     return constant(start.item() + np.arange(count) * delta, start.dtype)
 
 
@@ -56,11 +57,11 @@ def identity(x: Value) -> Value:
 
 
 def dropout(
-    x: Value, ratio: Value | None = None, training_mode: bool = False, *, seed: int = 0
+    x: Value, ratio: float = 0.5, training_mode: bool = False, *, seed: int = 0
 ) -> tuple[Value, Value]:
-    if training_mode:
+    if training_mode and ratio:
         raise tl.ArgumentError("tilecl has no training mode for it")
-    return x, constant(np.broadcast_to(True, x.shape))
+    return x, filled(x.shape, True)
 
 
 def dropout_before_12(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:

@@ -1,7 +1,7 @@
 """The window of a pool or a convolution, from ONNX's attributes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import tilecl as tl
@@ -61,14 +61,23 @@ class Window:
             raise tl.ArgumentError(f"a window of {self.size} does not fit in {tuple(inputs)}")
         return tuple(result)
 
+    def with_overhang(self, inputs: Sequence[int]) -> Self:
+        """The same window, with padding for the cells that `ceil_mode` reaches past the end."""
+        padding = []
+        for axis, outputs in enumerate(self.extents(inputs, ceil_mode=True)):
+            before = self.padding[axis][0]
+            last = (outputs - 1) * self.stride[axis] + (self.size[axis] - 1) * self.dilation[axis]
+            padding.append((before, max(last + 1 - before - inputs[axis], 0)))
+        return replace(self, padding=tuple(padding))
+
 
 def cells(
-    at: Sequence[Any],
-    offsets: Sequence[Any],
+    at: Sequence[tl.Tile],
+    offsets: Sequence[tl.Tile],
     stride: Sequence[int],
     padding: Sequence[tuple[int, int]],
     dilation: Sequence[int],
-) -> list[Any]:
+) -> list[tl.Tile]:
     """In a kernel, the input positions under the window of the output at `at`."""
     return [
         i * step + k * gap - before

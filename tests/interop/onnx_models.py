@@ -1,0 +1,35 @@
+"""Small ONNX models for tests, written in ONNX's own text syntax."""
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+
+
+def model(graph, opset=21, **weights):
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "custom": 1]>'
+    parsed = onnx.parser.parse_model(f"{header} g {graph}")
+    parsed.graph.initializer.extend(onnx.numpy_helper.from_array(a, n) for n, a in weights.items())
+    return parsed
+
+
+def normal(*shape, dtype="float32"):
+    return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
+
+
+def reference(proto, inputs):
+    """The outputs by ONNX Runtime."""
+    runtime = pytest.importorskip("onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 3
+    session = runtime.InferenceSession(proto.SerializeToString(), options)
+    names = [each.name for each in session.get_inputs()]
+    return session.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def assert_same(actual, expected, rtol=1e-5, atol=1e-5):
+    for ours, theirs in zip(actual, map(np.asarray, expected), strict=True):
+        if theirs.dtype.kind == "f":
+            np.testing.assert_allclose(ours, theirs, rtol, atol, strict=True)
+        else:
+            np.testing.assert_array_equal(ours, theirs, strict=True)

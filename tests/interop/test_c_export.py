@@ -1,0 +1,151 @@
+"""The C export: its files, and plain C programs that run them with no Python."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.needs import program
+from tilecl import ops
+from tilecl.dsl.compiler import VERSION
+from tilecl.dsl.limits import Limits
+from tilecl.interop.c_export import export
+from tilecl.runtime.store import reader
+from tilecl.runtime.store.records import DeviceRecord, Winner
+
+HERE = Path(__file__).parent
+EXAMPLE = HERE.parents[1] / "examples" / "c"
+STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
+HOSTILE = '../é\\"*/ ??/\n#error <b>%s'
+ABSENT = DeviceRecord("Rare", "Maker", "Tiny GPU", "OpenCL C 1.2", 2, "1.0", Limits())
+
+
+@pytest.fixture
+def build(tmp_path):
+    """Compiles C files against the export in `tmp_path`, and gives the program."""
+    cc = program("cc")
+    if not Path("/usr/include/CL/cl.h").exists():
+        pytest.skip("needs OpenCL's headers and loader: Debian's ocl-icd-opencl-dev")
+    if not list(Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd")):
+        pytest.skip("needs a system OpenCL driver, such as Debian's pocl-opencl-icd")
+
+    def compile_with_launcher(source):
+        flags = ["-std=c99", *STRICT, f"-I{tmp_path}", f"-I{EXAMPLE}", "-o", tmp_path / "program"]
+        subprocess.run([cc, *flags, source, EXAMPLE / "launch.c", "-lOpenCL", "-lm"], check=True)
+        return tmp_path / "program"
+
+    return compile_with_launcher
+
+
+def manifest(folder):
+    return json.loads((folder / "manifest.json").read_text())
+
+
+def test_the_example_runs_a_pool_and_a_sum_of_two_launches(tmp_path, build):
+    command = [sys.executable, "-m", "tilecl", "export", EXAMPLE / "layers.toml", "-o", tmp_path]
+    subprocess.run(command, check=True)
+    output = subprocess.run([build(EXAMPLE / "main.c")], check=True, stdout=subprocess.PIPE).stdout
+    assert b"max_pool: right, launches: 1, scratch bytes: 0" in output
+    assert b"sum: right, launches: 2," in output
+
+
+@tl.kernel(name=HOSTILE)
+def everything(x, state, gain: tl.Scalar, shift: tl.Scalar[np.int8]):
+    """Has a table, scalars, a temporary, an update, and results in another order than made."""
+    table = tl.constant(np.float32([3, -1, 2]))
+    weighted, first, second = (tl.empty(x.shape, x.dtype) for _ in range(3))
+    for i in tl.tile(x.shape[0]):
+        weighted[i] = x[i] * table[i % 3] * gain
+    for i in tl.tile(x.shape[0]):
+        first[i] = weighted[x.shape[0] - 1 - i] + shift
+        second[i] = -weighted[i]
+        state[i] = state[i] + x[i]
+    return second, first
+
+
+def test_every_kind_of_buffer_and_argument_reaches_c(tmp_path, build):
+    x, grid = np.arange(37, dtype="float32"), np.arange(35, dtype="int16").reshape(5, 7)
+    weighted = x * np.resize(np.float32([3, -1, 2]), 37) * 0.5
+    cases = [
+        (
+            everything.workload(x, tl.tensor(x), 0.5, -3),
+            [x, 2 * x],
+            [3 * x, -weighted, weighted[::-1] - 3],
+        ),
+        (ops.strided_slice.workload(grid, [3, 1], [0, 6], [-1, 2]), [grid], [grid[3:0:-1, 1:6:2]]),
+        (ops.relu.workload(x[:0]), [x[:0]], [x[:0]]),
+    ]
+    export([workload for workload, _, _ in cases], tmp_path, tl.devices()[0]._record)
+    inputs = b"".join(array.tobytes() for _, given, _ in cases for array in given)
+    run = subprocess.run(
+        [build(HERE / "replay.c")], input=inputs, check=True, stdout=subprocess.PIPE
+    )
+    assert run.stdout == b"".join(
+        workload.name.encode() + b"".join(array.tobytes() for array in results)
+        for workload, _, results in cases
+    )
+
+
+def test_the_files_hold_what_a_call_would_run(tmp_path):
+    workload = ops.max_pool.workload(np.empty((1, 4, 9, 9), "float32"), 3, 2)
+    device, prepared = tl.devices()[0], workload.prepare()
+    paths = export([workload], tmp_path / "new" / "folder", device._record)
+    assert [path.name for path in paths] == ["max_pool_0.cl", "manifest.json", "tilecl_kernels.h"]
+    [entry], [launch] = manifest(paths[0].parent)["workloads"], prepared.launches
+    assert paths[0].read_text() == prepared.source
+    assert (entry["source"], entry["config"]) == ("max_pool_0.cl", prepared.config)
+    assert entry["scratch_bytes"] == prepared.temp_bytes
+    assert entry["launches"][0]["global_size"] == list(launch.global_size)
+    assert [(b["role"], b["bytes"]) for b in entry["buffers"]] == [("input", 1296), ("output", 256)]
+
+
+def test_an_absent_device_gets_its_own_winner_and_limits(tmp_path):
+    device = replace(ABSENT, limits=Limits(max_group_size=16))
+    workload = ops.avg_pool.workload(np.empty((2, 8, 33, 33), "float32"), 3)
+    config = workload._trace.space(device.limits).sample(np.random.default_rng(1))
+    reader.remember(Winner(device, workload._key, config, 1.0, 2.0, 1.0, 1, VERSION))
+    try:
+        export([workload], tmp_path, device)
+    finally:
+        tl.reload()
+    [entry] = manifest(tmp_path)["workloads"]
+    assert (entry["origin"], entry["config"]) == ("tuned", config)
+    assert all(np.prod(launch["local_size"]) <= 16 for launch in entry["launches"])
+    assert '#define TILECL_DEVICE_NAME "Tiny GPU"' in (tmp_path / "tilecl_kernels.h").read_text()
+
+
+@pytest.mark.parametrize("language", [["-xc", "-std=c89"], ["-xc++", "-std=c++11"]])
+def test_hostile_names_stay_text(tmp_path, language):
+    def negate(x):
+        y = tl.empty(x.shape, x.dtype)
+        for i in tl.tile(x.shape):
+            y[i] = -x[i]
+        return y
+
+    names = [HOSTILE, "Buffer", "buffer", "buffer_0", "名前", "x" * 5000]
+    workloads = [tl.kernel(name=name)(negate).workload(np.empty(3, "float32")) for name in names]
+    paths = export(workloads, tmp_path, replace(ABSENT, name=HOSTILE, driver=HOSTILE))
+    assert sorted(paths) == sorted(tmp_path.iterdir())
+    assert len({path.name.lower() for path in paths}) == len(names) + 2
+    assert [entry["name"] for entry in manifest(tmp_path)["workloads"]] == names
+    flags = [*language, *STRICT, "-Wno-overlength-strings", "-fsyntax-only", f"-I{tmp_path}", "-"]
+    subprocess.run([program("clang"), *flags], input=b'#include "tilecl_kernels.h"\n', check=True)
+
+
+def test_nothing_is_written_when_a_workload_does_not_fit_the_device(tmp_path):
+    workloads = [ops.relu.workload(np.empty(3, dtype)) for dtype in ("float32", "float64")]
+    with pytest.raises(tl.Error, match="float64"):
+        export(workloads, tmp_path, ABSENT)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "taken").touch()
+    with pytest.raises(tl.ArgumentError, match=r"cannot write .*taken"):
+        export([], tmp_path / "taken", ABSENT)

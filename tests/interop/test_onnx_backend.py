@@ -1,0 +1,189 @@
+"""The ONNX backend on whole graphs: what it folds, fuses, copies and refuses."""
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.interop.onnx_models import assert_same, model, normal, onnx, reference
+from tilecl.interop import onnx_backend, onnx_model
+
+CLASSIFIER = model(
+    """(float[batch, 3, 9, 9] x) => (float[batch, 5] y) {
+        c = Conv <pads = [1, 1, 1, 1]> (x, w)
+        n = BatchNormalization (c, scale, shift, mean, variance)
+        low = Constant <value_float = 0.0> ()
+        three = Constant <value_float = 3.0> ()
+        high = Add (three, three)
+        a = Clip (n, low, high)
+        p = GlobalAveragePool (a)
+        extent = Shape <end = 1> (p)
+        rest = Constant <value_ints = [-1]> ()
+        shape = Concat <axis = 0> (extent, rest)
+        f = Reshape (p, shape)
+        g = Gemm <transB = 1> (f, dense, bias)
+        y = Relu (g)
+    }""",
+    w=normal(4, 3, 3, 3),
+    scale=normal(4),
+    shift=normal(4) + 1,
+    mean=normal(4) * 2,
+    variance=normal(4) ** 2 + 0.5,
+    dense=normal(5, 4),
+    bias=normal(5),
+)
+RELU = "(float[n, 3] x) => (float[n, 3] y) { y = Relu (x) }"
+
+
+def layers(proto, tmp_path):
+    onnx.save(proto, tmp_path / "model.onnx")
+    return [layer.workload.name for layer in onnx_model.read(tmp_path / "model.onnx", {}).layers]
+
+
+def test_a_classifier_runs_as_the_three_layers_that_the_reader_finds(tmp_path):
+    x = normal(2, 3, 9, 9)
+    with tl.capture() as workloads:
+        outputs = onnx_backend.prepare(CLASSIFIER).run([x])
+    assert_same(outputs, reference(CLASSIFIER, [x]))
+    assert [workload.name for workload in workloads] == ["conv2d", "mean", "matmul"]
+    onnx.save(CLASSIFIER, tmp_path / "model.onnx")
+    found = onnx_model.read(tmp_path / "model.onnx", {"batch": 2})
+    assert [layer.workload for layer in found.layers] == list(workloads)
+
+
+def test_weights_go_up_once_and_only_outputs_come_down(monkeypatch):
+    prepared = onnx_backend.prepare(CLASSIFIER)
+    prepared.run([normal(2, 3, 9, 9)])
+    uploads, downloads = [], []
+    upload, download = tl.tensor, tl.Tensor.numpy
+    monkeypatch.setattr(tl, "tensor", lambda a, **k: uploads.append(a.shape) or upload(a, **k))
+    monkeypatch.setattr(tl.Tensor, "numpy", lambda t: downloads.append(t.shape) or download(t))
+    x = normal(3, 3, 9, 9)
+    assert_same(prepared.run([x]), reference(CLASSIFIER, [x]))
+    assert (uploads, downloads) == ([x.shape], [(3, 5)])
+
+
+def test_tensors_give_tensors_that_later_runs_leave_alone():
+    prepared, x = onnx_backend.prepare(CLASSIFIER), normal(2, 3, 9, 9)
+    first = prepared.run({"x": tl.tensor(x)})
+    prepared.run(tl.tensor(-x))
+    assert isinstance(first["y"], tl.Tensor)
+    assert_same([first["y"].numpy()], reference(CLASSIFIER, [x]))
+
+
+@pytest.mark.parametrize(
+    ("outputs", "body", "names"),
+    [
+        ("y", "s = Add (x, x) y = Relu (s)", ["add"]),
+        ("y, s", "s = Add (x, x) y = Relu (s)", ["add", "relu"]),
+        ("y, t", "s = Add (x, x) t = Identity (s) y = Relu (s)", ["add", "relu"]),
+        ("y", "s = Add (x, x) r = Relu (s) y = Mul (r, s)", ["add", "relu", "multiply"]),
+        ("y", "s = Add (x, x) r = Relu (s) y = Clip (r, , low)", ["add", "clip"]),
+        ("y", "s = Add (x, x) y = Clip (s, high, low)", ["add", "clip"]),
+        ("y", "unused = Exp (x) y = Relu (x)", ["relu"]),
+    ],
+)
+def test_an_activation_is_fused_only_where_nothing_else_reads_its_input(
+    outputs, body, names, tmp_path
+):
+    declared = ", ".join(f"float[4] {name}" for name in outputs.split(", "))
+    bounds = {"low": np.float32(-0.5), "high": np.float32(0.5)}
+    proto = model(f"(float[4] x) => ({declared}) {{ {body} }}", **bounds)
+    x = np.float32([-1, 0.1, 2, np.nan])
+    assert layers(proto, tmp_path) == names
+    assert_same(onnx_backend.prepare(proto).interpret([x]), reference(proto, [x]))
+
+
+def test_a_batch_norm_stays_when_its_input_is_an_output(tmp_path):
+    proto = model(
+        """(float[1, 2, 3, 3] x) => (float[1, 2, 3, 3] c, float[1, 2, 3, 3] y) {
+            c = Conv (x, w, v)
+            y = BatchNormalization (c, v, v, v, v)
+        }""",
+        w=normal(2, 2, 1, 1),
+        v=normal(2) ** 2,
+    )
+    x = normal(1, 2, 3, 3)
+    assert layers(proto, tmp_path) == ["conv2d", "batch_norm"]
+    assert_same(onnx_backend.prepare(proto).interpret([x]), reference(proto, [x]))
+
+
+def test_bounds_that_are_inputs_are_read_at_each_run():
+    proto = model(
+        """(float[6] x, int64[1] start) => (float[?] y) {
+            end = Add (start, start)
+            y = Slice (x, start, end)
+        }"""
+    )
+    prepared, x = onnx_backend.prepare(proto), normal(6)
+    for start in (1, 3, 1):
+        assert_same(prepared.interpret([x, np.int64([start])]), [x[start : 2 * start]])
+
+
+def test_outputs_share_no_memory_with_inputs_or_weights():
+    proto = model("(float[2] x) => (float[2] w, float[2] y) { y = Identity (x) }", w=normal(2))
+    prepared, x = onnx_backend.prepare(proto), normal(2)
+    for run in prepared.run, prepared.interpret:
+        for output in run([x]):
+            output[:] = 0
+        assert_same(run([x]), [normal(2), normal(2)])
+
+
+def test_run_node_and_a_models_own_functions():
+    x = normal(2, 3)
+    node = onnx.helper.make_node("Relu", ["x"], ["y"])
+    assert_same(onnx_backend.run_node(node, [x]), [np.maximum(x, 0)])
+    proto = model(
+        """(float[2, 3] x) => (float[2, 3] y) { y = custom.Twice (x) }
+        <domain: "custom", opset_import: ["": 21]> Twice (a) => (b) { b = Add (a, a) }"""
+    )
+    assert_same(onnx_backend.prepare(proto).interpret([x]), [2 * x])
+
+
+@pytest.mark.parametrize(
+    ("declared", "body", "message"),
+    [
+        ("float[n]", "y = Tan (x)", "Tan node 'culprit': tilecl does not have this operator"),
+        ("float[n]", "y = custom.Relu (x)", "custom.Relu node 'culprit'"),
+        ("float[n]", "y = Cast <to = 16> (x)", "Cast node 'culprit': .* no bfloat16 type"),
+        ("bfloat16[n]", "y = Relu (x)", "Relu node 'culprit': .* no bfloat16 type"),
+        ("float[n]", "y = Relu <slope = 1> (x)", "Relu node 'culprit': .*slope"),
+        ("float[n]", "y = Add (x)", "Add node 'culprit': .*input size"),
+        ("float[n]", "y = Relu (z)", "reads 'z' before anything gives it"),
+        ("float[2]", "y = Softmax <axis = 3> (x)", "Softmax node 'culprit': .*3"),
+        ("float[1, 1, 2]", "y = MaxPool <kernel_shape = [0]> (x)", "'culprit': .*positive"),
+    ],
+)
+def test_prepare_refuses_by_name(declared, body, message):
+    proto = model(f"({declared} x) => (float[n] y) {{ {body} }}")
+    proto.graph.node[0].name = "culprit"
+    with pytest.raises(tl.ArgumentError, match=message):
+        onnx_backend.prepare(proto)
+    assert not onnx_backend.is_compatible(proto)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [
+        ([], r"inputs are \['x'\], but 0 were given"),
+        ({"z": normal(1, 3)}, r"inputs are \['x'\], not \['z'\]"),
+        ([normal(1, 3, dtype="float64")], "'x' is float64, but it must be float32"),
+        ([normal(2, 4)], r"'x' has the shape \(2, 4\)"),
+        ([normal(3)], r"'x' has the shape \(3,\)"),
+    ],
+)
+def test_run_refuses_inputs_that_the_model_does_not_declare(inputs, message):
+    with pytest.raises(tl.ArgumentError, match=message):
+        onnx_backend.prepare(model(RELU)).run(inputs)
+
+
+def test_inputs_must_agree_on_a_symbolic_dimension():
+    prepared = onnx_backend.prepare(model("(float[n] a, float[n] b) => (y) { y = Add (a, b) }"))
+    with pytest.raises(tl.ArgumentError, match=r"'b' has the shape \(1,\), not .*n=3"):
+        prepared.run([normal(3), normal(1)])
+
+
+def test_only_devices_of_ours_are_supported():
+    assert onnx_backend.is_compatible(model(RELU), tl.devices()[0])
+    assert not onnx_backend.supports_device("CUDA")
+    with pytest.raises(tl.ArgumentError, match="CUDA"):
+        onnx_backend.prepare(model(RELU), "CUDA")

@@ -7,7 +7,7 @@ from typing import Any
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.onnx_graph.operators import elementwise
+from tilecl.interop.onnx_graph.operators import activations
 from tilecl.interop.onnx_graph.values import Step, Value
 
 #: Where a run keeps a value: under its step's serial and its index, or else under itself.
@@ -86,7 +86,7 @@ def _fuse(steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
     reads = Counter([*outputs, *(value for step in steps for value in step.inputs)])
     fused = {step: step for step in steps}
     for step in steps:
-        activation = elementwise.as_activation(step)
+        activation = activations.as_activation(step)
         if activation is None:
             continue
         x = step.args[0]

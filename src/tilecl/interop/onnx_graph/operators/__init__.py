@@ -9,6 +9,7 @@ parameter named `outputs` gets the number of the node's outputs.
 from collections.abc import Callable
 
 from tilecl.interop.onnx_graph.operators import (
+    activations,
     elementwise,
     movement,
     normalization,
@@ -24,6 +25,7 @@ from tilecl.interop.onnx_graph.values import Value
 Lowering = Callable[..., Value | tuple[Value, ...]]
 
 OPERATORS: dict[str, Lowering] = {
+    **activations.OPERATORS,
     **elementwise.OPERATORS,
     **movement.OPERATORS,
     **normalization.OPERATORS,

@@ -8,6 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 import tilecl as tl
 from tilecl import ops
+from tilecl.interop.onnx_graph.operators.activations import log1p
 from tilecl.interop.onnx_graph.operators.pointwise import cast, pointwise
 from tilecl.interop.onnx_graph.operators.shapes import flatten
 from tilecl.interop.onnx_graph.values import Value, call, reshape
@@ -31,9 +32,7 @@ def _log_softmax(x: tl.View, axis: int) -> tl.View:
         shifted = x[at] - tl.max(x[at], k)
         other_maxima = tl.sum(shifted == 0, k, dtype="int32") - 1
         rest = tl.sum(tl.exp(shifted), k, where=shifted != 0) + other_maxima
-        # The quotient undoes the rounding of the total.
-        total = 1 + rest
-        y[at] = shifted - tl.where(total == 1, rest, tl.log(total) * (rest / (total - 1)))
+        y[at] = shifted - log1p(rest)
     return y
 
 

@@ -7,23 +7,14 @@ from typing import Any
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.reductions import lp_norm
-from tilecl.interop.onnx_graph.operators.windows import Sizes, Window, cells
+from tilecl.interop.onnx_graph.operators.windows import Window, cells
 from tilecl.interop.onnx_graph.values import Value, call, call_many
 
 
 def max_pool(
-    x: Value,
-    *,
-    kernel_shape: list[int],
-    strides: Sizes = None,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    storage_order: int = 0,
-    outputs: int,
+    x: Value, *, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **attributes: Any
 ) -> Value | tuple[Value, Value]:
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.of(x.shape[2:], **attributes)
     options = window.options | {"ceil_mode": bool(ceil_mode)}
     if outputs == 1:
         return call(ops.max_pool, x, window.size, **options)
@@ -48,17 +39,9 @@ def _whole_tensor_indices(
 
 
 def average_pool(
-    x: Value,
-    *,
-    kernel_shape: list[int],
-    strides: Sizes = None,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
+    x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
 ) -> Value:
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+    window = Window.of(x.shape[2:], **attributes)
     if ceil_mode and count_include_pad and max(window.dilation, default=1) > 1:
         # ONNX's node tests count the overhang of a dilated window as padding. For other windows
         # they are silent, and PyTorch and ONNX Runtime leave it out.
@@ -67,18 +50,8 @@ def average_pool(
     return call(ops.avg_pool, x, window.size, **window.options, **options)
 
 
-def lp_pool(
-    x: Value,
-    *,
-    kernel_shape: list[int],
-    strides: Sizes = None,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    p: int = 2,
-) -> Value:
-    window = Window.of(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad)
+def lp_pool(x: Value, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Value:
+    window = Window.of(x.shape[2:], **attributes)
     extents = window.extents(x.shape[2:], bool(ceil_mode))
     return call(_lp_pool, x, p, extents, window.size, **window.options)
 

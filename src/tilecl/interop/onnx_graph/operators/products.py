@@ -1,6 +1,7 @@
 """Convolutions and matrix products."""
 
 from collections.abc import Callable
+from typing import Any
 
 import tilecl as tl
 from tilecl import ops
@@ -16,17 +17,14 @@ def conv(
     bias: Value | None = None,
     *,
     kernel_shape: Sizes = None,
-    strides: Sizes = None,
-    dilations: Sizes = None,
-    pads: Sizes = None,
-    auto_pad: str = "NOTSET",
     group: int = 1,
+    **attributes: Any,
 ) -> Value:
     if x.ndim < 3 or x.ndim != w.ndim or x.shape[1] != w.shape[1] * group or w.shape[0] % group:
         raise tl.ArgumentError(f"a weight of {w.shape} in {group} groups does not fit {x.shape}")
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise tl.ArgumentError(f"kernel_shape is {kernel_shape}, but the weight is {w.shape}")
-    window = Window.of(x.shape[2:], w.shape[2:], strides, dilations, pads, auto_pad)
+    window = Window.of(x.shape[2:], w.shape[2:], **attributes)
     if x.ndim == 4 and x.dtype in ("float16", "float32"):
         if w.shape[1] == 1 and group > 1:
             return call(ops.depthwise_conv2d, x, w, bias, **window.options)

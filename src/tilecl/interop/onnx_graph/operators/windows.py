@@ -20,13 +20,14 @@ class Window:
     def of(
         cls,
         extents: Sequence[int],
-        size: Sequence[int],
-        strides: Sizes,
-        dilations: Sizes,
-        pads: Sizes,
-        auto_pad: str,
+        kernel_shape: Sequence[int],
+        strides: Sizes = None,
+        dilations: Sizes = None,
+        pads: Sizes = None,
+        auto_pad: str = "NOTSET",
     ) -> Self:
-        rank = len(extents)
+        """The window over an input of that spatial shape. The other parameters are attributes."""
+        rank, size = len(extents), kernel_shape
         strides, dilations = strides or [1] * rank, dilations or [1] * rank
         pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
         if {len(size), len(strides), len(dilations), len(pads) / 2} != {rank}:

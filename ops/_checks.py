@@ -20,6 +20,9 @@ BYTES = ("int8", "uint8")
 INTEGERS = (*BYTES, "int16", "uint16", "int32", "uint32", "int64", "uint64")
 DTYPES = ("bool", *INTEGERS, *FLOATS)
 
+_LEAST = float(np.finfo("float32").smallest_subnormal)
+_GREATEST = float(np.finfo("float32").max)
+
 Ints: TypeAlias = int | Sequence[int]
 DType: TypeAlias = np.dtype[Any]
 
@@ -68,7 +71,7 @@ def per_axis(name: str, value: Any, count: int, high: int) -> tuple[int, ...]:
 
 
 def number(name: str, value: Any) -> float:
-    if not (is_number(value) and abs(value) <= float(np.finfo("float32").max)):
+    if not (is_number(value) and abs(value) <= _GREATEST):
         raise refuse(name, value, "a finite number within float32's range")
     return float(value)
 
@@ -129,12 +132,10 @@ def tensor(
     shape(name, value.shape)
     if value.dtype.name not in dtypes:
         raise refuse(f"{name}'s dtype", value.dtype.name, either(dtypes))
-    if value.quant is None or per_channel:
-        return
-    if not quantized:
-        raise refuse(f"{name}'s quant", value.quant, "None: dequantize the tensor first")
-    if value.quant.axis is not None:
-        raise refuse(f"{name}'s quant", value.quant, "one scale for the tensor, not per-channel")
+    if value.quant is not None:
+        if not (quantized or per_channel):
+            raise refuse(f"{name}'s quant", value.quant, "None: dequantize the tensor first")
+        quant(f"{name}'s quant", value.quant, value.dtype, per_channel=per_channel)
 
 
 def companion(name: str, value: tl.Operand | None, extents: tuple[int, ...], kind: str) -> None:
@@ -146,11 +147,13 @@ def companion(name: str, value: tl.Operand | None, extents: tuple[int, ...], kin
 
 
 def quant(name: str, value: object, codes: DType, *, per_channel: bool = False) -> tl.Quant:
-    """A quantization for a result that holds codes of that type."""
+    """A quantization for codes of that type."""
     if not isinstance(value, tl.Quant):
         raise refuse(name, value, "a tl.Quant for the quantized result")
     if value.axis is not None and not per_channel:
         raise refuse(name, value, "one scale for the tensor, not per-channel")
+    if not all(_LEAST <= scale <= _GREATEST for scale in np.ravel(value.scale).tolist()):
+        raise refuse(f"{name}'s scale", value.scale, "within float32's range")
     low, high = tl.lowest(codes), tl.highest(codes)
     if not all(low <= zero <= high for zero in np.ravel(value.zero_point).tolist()):
         allowed = f"from {low} to {high}, the range of {codes}"

@@ -106,6 +106,7 @@ REFUSALS = [
     ("sum", (X,), {"out_quant": Q}, "out_quant is Quant.*None"),
     ("sum", (like(3, dtype="int32", quant=Q),), {}, "x's dtype is 'int32'.*uint16"),
     ("mean", (like(1 << 28, dtype="int16", quant=Q),), {}, "x's shape is .*134217728"),
+    ("mean", (QX,), {"out_quant": tl.Quant(1e-60)}, "out_quant's scale is 1e-60.*float32"),
     ("mean", (CHANNELS,), {}, "x's quant is .*not per-channel"),
     ("mean", (QX,), {"out_quant": CHANNELS.quant}, "out_quant is .*not per-channel"),
     ("mean", (like(0, dtype="int8", quant=Q),), {}, r"x's shape is \(0,\).*at least 1"),

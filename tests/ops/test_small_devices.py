@@ -1,0 +1,92 @@
+"""Every op's code keeps within the limits of small devices, and is valid OpenCL C 1.2 there."""
+
+import math
+import os
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+from tests.needs import program
+from tests.ops import sweep
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule.space import Space
+from tilecl.ops import _samples
+
+DEVICES = {
+    "mali": Limits(
+        compute_units=2,
+        max_group_size=64,
+        max_group_shape=(64, 64, 64),
+        local_bytes=1024,
+        fast_local=False,
+        vector_width=4,
+    ),
+    "adreno": Limits(
+        compute_units=1,
+        max_group_size=128,
+        max_group_shape=(128, 128, 16),
+        local_bytes=4096,
+        state_group_size=False,
+    ),
+    "apple_cpu": Limits(
+        cpu=True,
+        compute_units=4,
+        max_group_size=1,
+        max_group_shape=(1, 1, 1),
+        local_bytes=32768,
+        fast_local=False,
+        vector_width=4,
+    ),
+}
+
+BYTES = {"char": 1, "short": 2, "int": 4, "float": 4, "long": 8}
+SAMPLED = 8 if "TILECL_EXAMPLES" in os.environ else 1
+
+
+def local_bytes(kernel):
+    arrays = re.findall(r"\b_*local u?([a-z]+)(\d*) \w+((?:\[\d+\])*)[; ]", kernel)
+    assert len(arrays) == len(re.findall(r"^\s*_*local\b", kernel, re.MULTILINE))
+    return sum(
+        BYTES[kind] * int(lanes or 1) * math.prod(map(int, re.findall(r"\d+", extents)))
+        for kind, lanes, extents in arrays
+    )
+
+
+@pytest.mark.parametrize("name", DEVICES)
+def test_default_and_sampled_configs(name, tmp_path):
+    clang, limits, rng = program("clang"), DEVICES[name], np.random.default_rng(0)
+    sources = {}
+    for workload in _samples.workloads():
+        space = Space(workload._program, limits)
+        for config in space.default, *(space.sample(rng) for _ in range(SAMPLED)):
+            compiled, context = (
+                compile_program(workload._program, limits, config),
+                (workload, config),
+            )
+            for launch in compiled.launches:
+                assert math.prod(launch.local_size) <= limits.max_group_size, context
+                sizes = zip(
+                    launch.global_size, launch.local_size, limits.max_group_shape, strict=False
+                )
+                assert all(n % group == 0 and group <= most for n, group, most in sizes), context
+            for kernel in re.split(r"\b_*kernel\b", compiled.source):
+                assert local_bytes(kernel) <= limits.local_bytes, context
+            assert limits.state_group_size or "reqd_work_group_size" not in compiled.source
+            sources[compiled.source] = tmp_path / f"{workload.name}_{len(sources)}.cl"
+    for source, path in sources.items():
+        path.write_text(source)
+    # With no extensions, a double or a half value is an error. So is a double literal.
+    options = ["-cl-std=CL1.2", "-fsyntax-only", "-target", "spir", "-Xclang", "-cl-ext=-all"]
+    result = subprocess.run([clang, *options, *sources.values()], capture_output=True, text=True)
+    assert result.returncode == 0 and "double precision" not in result.stderr, result.stderr
+
+
+def test_on_a_device_with_work_groups_of_sixteen():
+    names = "max_pool", "softmax", "sum", "matmul"
+    report, _ = sweep.run_apart(names, environment={"POCL_MAX_WORK_GROUP_SIZE": "16"})
+    if "Portable" not in report["platform"]:
+        pytest.skip("the default device is not PoCL's")
+    assert report["max_group_size"] == 16

@@ -1,8 +1,8 @@
 """Argument checks that the ops share. Each gives the value in plain form, or an ArgumentError."""
 
 import math
-import numbers
 import reprlib
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -44,8 +44,9 @@ def is_int(value: object) -> bool:
     return isinstance(value, int) and not isinstance(value, bool)
 
 
-def is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def is_number(value: Any) -> bool:
+    """Whether it is a float, or an int that converts to one."""
+    return isinstance(value, float) or (is_int(value) and abs(value) <= sys.float_info.max)
 
 
 def entries(value: Any) -> tuple[Any, ...] | None:

@@ -1,6 +1,5 @@
 """Elementwise arithmetic, with NumPy's broadcasting and result types."""
 
-import builtins
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -92,8 +91,11 @@ def minimum(a: Term, b: Term, *, activation: Activation = None) -> tl.Bound:
 def clip(x: tl.Operand, min: Term | None = None, max: Term | None = None) -> tl.Bound:
     """minimum(maximum(x, min), max). None leaves that side open."""
     check.tensor("x", x)
-    min = tl.lowest(x.dtype) if min is None else min
-    max = tl.highest(x.dtype) if max is None else max
+    low, high = tl.lowest(x.dtype), tl.highest(x.dtype)
+    # An int beyond an integer type's range bounds nothing, and so need not fit in that type.
+    narrow = x.dtype.kind in "iu"
+    min = low if min is None or (narrow and isinstance(min, int) and min < low) else min
+    max = high if max is None or (narrow and isinstance(max, int) and max > high) else max
     return _bind("clip", {"x": x, "min": min, "max": max})
 
 
@@ -182,7 +184,7 @@ def _result_type(name: str, terms: dict[str, Any]) -> check.DType:
 def _cast(name: str, number: float, dtype: check.DType) -> Any:
     """A Python number, rounded to the result's type as NumPy rounds it."""
     low, high = tl.lowest(dtype), tl.highest(dtype)
-    if isinstance(number, int) and not (low <= number <= high and builtins.abs(number) < 2**1023):
+    if check.is_int(number) and not (low <= number <= high and check.is_number(number)):
         raise check.refuse(name, number, f"within the range of {dtype}, the result's type")
     with np.errstate(over="ignore"):
         return dtype.type(number).item()

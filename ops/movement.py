@@ -183,9 +183,10 @@ def _read_pairs(name: str, value: Any, rank: int) -> Pairs:
     return tuple((before, after) for before, after in pairs)
 
 
-def _read_fill(value: object, dtype: check.DType) -> Any:
+def _read_fill(value: Any, dtype: check.DType) -> Any:
     low, high = tl.lowest(dtype), tl.highest(dtype)
-    if not isinstance(value, int | float) or not (dtype.kind == "f" or low <= value <= high):
+    number = check.is_number(value) or isinstance(value, bool)
+    if not number or not (dtype.kind == "f" or low <= value <= high):
         raise check.refuse("constant_values", value, f"made of numbers that {dtype} can hold")
     with np.errstate(over="ignore"):
         return dtype.type(value).item()

@@ -46,6 +46,7 @@ REFUSALS = [
     ("max_pool", (X, 2), {"activation": "gelu"}, "activation is 'gelu'.*'relu6'"),
     ("max_pool", (X, 2), {"activation": (2, 1)}, r"activation is \(2, 1\).*low <= high"),
     ("max_pool", (X, 2), {"activation": (0, np.nan)}, r"activation is \(0, nan\)"),
+    ("max_pool", (X, 2), {"activation": (0, 10**400)}, "activation is .0, 1000"),
     ("avg_pool", (like(1 << 21, 1 << 20, 4), 2), {}, r"x's shape is .*2\*\*40 elements"),
     ("l2_pool", (QX, 2), {}, "x's dtype is 'uint8'.*float16 or float32"),
     ("depthwise_conv2d", (like(4, 8, 8), W), {}, r"x's shape is \(4, 8, 8\).*rank 4"),

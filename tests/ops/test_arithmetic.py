@@ -82,6 +82,10 @@ def test_random_matmul(draw):
     check(ops.matmul, (a, b, bias), {"activation": activation}, expected)
 
 
+def test_clip_takes_bounds_beyond_the_type():
+    assert ops.clip.interpret(np.uint8([0, 255]), -5, 300).tolist() == [0, 255]
+
+
 def test_matmul_promotes_as_numpy_does():
     a, b = np.int8([[1, -2, 3]]), np.float16([[0.5], [2], [4]])
     check(ops.matmul, (a, b), {}, a @ b)

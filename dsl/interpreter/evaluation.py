@@ -47,7 +47,7 @@ WHOLE = Block({})
 
 def _pieces(lengths: Sequence[int], room: int) -> Iterator[list[range]]:
     """Boxes of at most `room` points that cover `lengths`, in row-major order."""
-    steps = []
+    steps: list[int] = []
     for length in reversed(lengths):
         steps.insert(0, min(length, max(room, 1)))
         room //= length
@@ -194,7 +194,7 @@ class Evaluator:
 
     def _reduce(self, node: ir.Reduce, block: Block, known: Values, room: int) -> tuple[Any, ...]:
         def combine(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
-            sides = {p: (left, right)[p.side][p.index] for p in partials}
+            sides: Values = {p: (left, right)[p.side][p.index] for p in partials}
             return self.values(node.combine, block, sides)
 
         partials = [part for part in ir.walk(node.combine) if isinstance(part, ir.Partial)]

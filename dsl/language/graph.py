@@ -24,7 +24,7 @@ class Graph:
     """
 
     def __init__(self) -> None:
-        self._nodes: dict[Hashable, Any] = {}
+        self._nodes: dict[object, Any] = {}
 
     def node(self, kind: type[Node], *fields: Any, variant: Hashable = None) -> Node:
         """The one node of this kind with these fields. `variant` tells equal fields apart."""

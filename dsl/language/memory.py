@@ -56,8 +56,8 @@ class Memory:
     def check_own(self, buffer: Buffer) -> None:
         if buffer not in self._contents:
             raise mistake(
-                f"`{buffer.name}` was kept from another kernel, or from another call of this one",
-                "Make it again in each call, or pass it as an argument.",
+                f"`{buffer.name}` comes from another kernel, or from another call of this one",
+                "Make it anew in each call. To share code between kernels, use a plain function.",
             )
 
     def check_writable(self, buffer: Buffer) -> None:

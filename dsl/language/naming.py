@@ -10,6 +10,9 @@ from tilecl.dsl.language.callers import user_frames
 #: A name from a tuple's position, such as `row0`, gives way to a variable of the thing's own.
 _DEFAULT, _IN_TUPLE, _OWN = range(3)
 
+#: A longer tuple or list is data, and too slow to search.
+_LONGEST_TUPLE = 64
+
 
 @dataclass
 class _Wanted:
@@ -55,7 +58,7 @@ def _variables(frame: FrameType) -> Iterator[tuple[str, object, int]]:
     for name, value in frame.f_locals.items():
         if name.isidentifier() and name != "_":
             yield name, value, _OWN
-            if isinstance(value, tuple | list):
+            if isinstance(value, tuple | list) and len(value) <= _LONGEST_TUPLE:
                 yield from ((f"{name}{n}", item, _IN_TUPLE) for n, item in enumerate(value))
 
 

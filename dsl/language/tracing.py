@@ -118,7 +118,8 @@ def _program(
     buffers = tuple(buffer for buffer in memory.buffers if buffer in needed)
 
     taken: set[str] = set()
-    for item in (*buffers, *scalars):
+    named: list[ir.Buffer | ir.Scalar] = [*buffers, *scalars]
+    for item in named:
         rename(item, unique(item.name, taken))
     _name_axes(loops)
     return ir.Program(name, buffers, tuple(scalars), tuple(loops), tuple(results))

@@ -32,19 +32,22 @@ def extent(choose, room):
     return choose.pick(*[n for n in options if n <= room] or [max(room, 1)])
 
 
-def load_indices(choose, axes):
+def load_indices(choose, axes, oddity):
     """Indices over most of `axes`, with spans as windows or as dimensions of their own."""
-    axes = [axis for axis in axes if not choose.chance(0.12)]
+    axes = [axis for axis in axes if not choose.chance(0.15 * oddity)]
     indices = [Index(axis.name, max(axis.extent, 1)) for axis in axes if not axis.span]
     for span in (Index(axis.name, max(axis.extent, 1)) for axis in axes if axis.span):
         if indices and span.extent < 12 and choose.chance(0.6):
             at = len(indices) - 1 - choose.below(len(indices))
             indices[at] = _sum(indices[at], choose.pick(1, 1, 2, 3), span, choose.pick(1, 1, 1, 2))
         else:
-            indices.insert(len(indices) - choose.below(len(indices) + 1), span)
+            back = choose.below(len(indices) + 1) if choose.chance(0.4) else 0
+            indices.insert(len(indices) - back, span)
     for at, index in enumerate(indices):
         number = choose.pick(2, 3, 4, 5)
-        match choose.weighted({"plain": 20, "step": 1, "repeat": 1, "cycle": 1, "shift": 1}):
+        match choose.weighted(
+            {"plain": 20 / oddity, "step": 1, "repeat": 1, "cycle": 1, "shift": 1}
+        ):
             case "step":
                 indices[at] = _sum(index, number, Index("1", 2), 1)
             case "repeat":
@@ -53,13 +56,13 @@ def load_indices(choose, axes):
                 indices[at] = Index(f"({index.text}) % {number}", number)
             case "shift":
                 indices[at] = Index(f"{index.text} + {number}", index.extent + number)
-    return shuffle(choose, indices)
+    return shuffle(choose, indices, oddity)
 
 
-def shuffle(choose, indices):
+def shuffle(choose, indices, oddity):
     """Indices that take each combination of their values just once, if `indices` do."""
     indices = list(indices)
-    while indices and choose.chance(0.3):
+    while indices and choose.chance(0.35 * oddity):
         at = choose.below(len(indices))
         text, size = indices[at].text, indices[at].extent
         match choose.pick("transpose", "reverse", "merge", "split", "roll", "unit"):

@@ -45,6 +45,8 @@ class _Writer:
     def __init__(self, choose):
         self.choose = choose
         self.specials = choose.pick((), (), ("nan",), ("nan", "inf", "-inf"))
+        #: How often an index is odd. The compiler's fast paths need kernels in which none is.
+        self.oddity = choose.pick(0.05, 0.3, 1, 1)
         self.numbers = itertools.count()
         self.arguments, self.results, self.head, self.body = [], [], [], []
         #: What the open loop may load from, and the values that it has named.
@@ -109,7 +111,13 @@ class _Writer:
         return tensor
 
     def argument(self, shape, dtype, written=False):
-        layouts = {"contiguous": 10, "offset": 2, "strided": 1, "reversed": 1, "transposed": 1}
+        layouts = {
+            "contiguous": 8 / self.oddity,
+            "offset": 2,
+            "strided": 1,
+            "reversed": 1,
+            "transposed": 1,
+        }
         layout = self.choose.weighted(layouts | {"rows": 1, "broadcast": 0 if written else 0.5})
         content = Value("", dtypes.widened(dtype), bound=DATA_BOUND, grain=0.25)
         self.arguments.append(
@@ -118,7 +126,7 @@ class _Writer:
         return self.arguments[-1]
 
     def place(self, scope):
-        return indices.shuffle(self.choose, [Index(axis.name, axis.extent) for axis in scope])
+        return indices.shuffle(self.choose, [Index(a.name, a.extent) for a in scope], self.oddity)
 
     def store(self, scope):
         choose, place = self.choose, self.place(scope)
@@ -199,6 +207,7 @@ class _Writer:
         form = choose.weighted(
             {"load": 1 if depth else 8, "again": 3 * bool(usable), "leaf": 0.3 if depth else 1.5}
             | {"operation": 6 * bool(depth), "reduce": 4 * bool(depth)}
+            | {"product": bool(depth and kind == "float"), "turned": 0.4}
             | {"scan": 2 * bool(depth and spans and kind != "bool")}
         )
 
@@ -208,6 +217,10 @@ class _Writer:
         match form, kind:
             case "load", _:
                 return self.load(kind, scope, exact)
+            case "turned", _:
+                return self.load(kind, choose.shuffled(scope), exact)
+            case "product", _:
+                return self.product(scope)
             case "again", _:
                 return choose.pick(*usable[::-1])
             case "leaf", _:
@@ -230,6 +243,19 @@ class _Writer:
                 return self.assign(values.integer_operation(choose, operand))
         return self.assign(values.bool_operation(choose, operand))
 
+    def product(self, scope):
+        """A sum of products whose operands each lack an axis, as in a matrix product."""
+        over, sides = self.spans(scope), []
+        for lacked in (scope[-1:], scope[-2:-1]):
+            axes = [axis for axis in scope if axis not in lacked]
+            at = len(axes) - self.choose.below(min(len(axes), 1) + 1)
+            sides.append(self.load("float", axes[:at] + over + axes[at:], True))
+        a, b = sides
+        terms = values.floating("", sides, a.bound * b.bound, a.grain * b.grain)
+        text = f"tl.sum({a} * {b}, ({''.join(f'{span.name}, ' for span in over)}))"
+        total = values.summed(text, terms, indices.points(over))
+        return self.assign(replace(total, axes=total.axes - set(over)))
+
     def leaf(self, kind, scope):
         if kind == "float":
             return Value("a", "float32", bound=DATA_BOUND, grain=0.25)
@@ -242,7 +268,7 @@ class _Writer:
         return self.assign(replace(whole, text=f"{whole} {test}", dtype="bool"))
 
     def load(self, kind, scope, exact):
-        choose, place = self.choose, indices.load_indices(self.choose, scope)
+        choose, place = self.choose, indices.load_indices(self.choose, scope, self.oddity)
         axes = frozenset(scope)
         old = [
             tensor
@@ -273,6 +299,8 @@ class _Writer:
             keys = f"{key} % {size}", f"tl.clip({key}, 0, {size - 1})", *[key.text] * bounded
             place[at] = Index(choose.pick(*keys), size)
         value = self.assign(replace(tensor.content, text=f"{view}[{_joined(place)}]", axes=axes))
+        if bounded and place and choose.chance(0.3):
+            self.assign(Value(f"{tensor.name}.inside({_joined(place)})", "bool", axes))
         if tensor.copied:
             self.loads[value.text] = tensor.dtype
         return value

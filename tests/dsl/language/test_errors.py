@@ -202,7 +202,7 @@ def test_values_kept_from_another_trace():
         kept.extend([x, x[0]])
 
     trace(first, "first", {"x": spec(3)})
-    with pytest.raises(tl.KernelError, match="`x` was kept from another kernel"):
+    with pytest.raises(tl.KernelError, match="`x` comes from another kernel"):
         trace(lambda: kept[0][0], "second", {})
     with pytest.raises(tl.KernelError, match="used outside"):
         trace(lambda: kept[1] + 1, "second", {})

@@ -83,7 +83,8 @@ class Evaluator:
         self._plans: dict[Any, list[tuple[Expr, list[Expr]]]] = {}
         self._kept: dict[Expr, tuple[Any, Any]] = {}
         self._scans: list[ir.Scan] = []
-        for node in ir.walk(roots):
+        self._ranks = {node: rank for rank, node in enumerate(ir.walk(roots))}
+        for node in self._ranks:
             if isinstance(node, ir.Reduce):
                 self._needs[node] = self._invariant((*node.values, *node.identity), node.over)
             elif isinstance(node, ir.Scan):
@@ -121,19 +122,15 @@ class Evaluator:
     def _inputs(self, node: Expr) -> tuple[Expr, ...]:
         return self._needs.get(node, node.operands)
 
-    def _order(self, roots: Iterable[Expr], enter: Callable[[Expr], bool]) -> Iterator[Expr]:
+    def _order(self, roots: Sequence[Expr], enter: Callable[[Expr], bool]) -> list[Expr]:
         """As `ir.walk`, but it leaves out what a reduction or a scan computes for itself."""
-        seen: set[Expr] = set()
-        stack = [(root, False) for root in roots]
-        while stack:
-            node, ready = stack.pop()
-            if ready:
-                yield node
-            elif node not in seen:
-                seen.add(node)
-                stack.append((node, True))
-                if enter(node):
-                    stack.extend((operand, False) for operand in reversed(self._inputs(node)))
+        found, fresh = set(roots), list(roots)
+        while fresh:
+            if enter(node := fresh.pop()):
+                inputs = set(self._inputs(node)) - found
+                found |= inputs
+                fresh += inputs
+        return sorted(found, key=self._ranks.__getitem__)
 
     def _invariant(self, roots: Sequence[Expr], spans: Sequence[Axis]) -> tuple[Expr, ...]:
         """The outermost nodes under `roots` that do not vary along `spans`."""

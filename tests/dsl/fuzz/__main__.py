@@ -1,6 +1,7 @@
 """Fuzzes the compiler: `python -m tests.dsl.fuzz FIRST COUNT`, and `--shrink` for small cases."""
 
 import argparse
+import functools
 import traceback
 
 import numpy as np
@@ -9,7 +10,16 @@ import tilecl as tl
 from tests.dsl.fuzz.checking import check
 from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
-from tests.ops.devices import both_styles
+from tests.ops.devices import both_styles, disguised
+
+
+@functools.cache
+def devices():
+    """The present device, as each kind that the back end writes other code for."""
+    cpu, gpu = both_styles()
+    small = disguised(cpu=False, fast_local=True, max_group_size=16, local_bytes=1024)
+    single = disguised(cpu=True, fast_local=False, max_group_size=1, vector_width=4)
+    return [*[("CPU", cpu), ("GPU", gpu)] * 4, ("one-item CPU", single), ("small GPU", small)]
 
 
 def attempt(choices, seed, config=None):
@@ -26,7 +36,7 @@ def attempt(choices, seed, config=None):
         return chosen
 
     try:
-        with tl.use(both_styles()[seed % 2]):
+        with tl.use(devices()[seed % 10][1]):
             check(case, seed, pick)
     except Exception as error:
         return case, seen, error
@@ -64,7 +74,7 @@ def shrink(record, seed, tries):
 
 
 def describe(seed, case, config, error):
-    style = "GPU" if seed % 2 else "CPU"
+    style = devices()[seed % 10][0]
     tensors = [f"{t.name}: {t.dtype}{list(t.shape)} {t.layout}" for t in case.arguments]
     trace = "".join(traceback.format_exception(error, limit=-3))[:1500]
     title = f"seed {seed}: {style} code, the default config but for {config}"

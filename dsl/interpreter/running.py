@@ -34,6 +34,7 @@ def interpret(
     return tuple(_array(memory, buffer) for buffer in program.results)
 
 
+@np.errstate(all="ignore")
 def interpret_sample(
     program: ir.Program,
     arrays: Sequence[Source],
@@ -44,24 +45,31 @@ def interpret_sample(
     """About `count` elements, corners and borders among them, of each result and updated argument.
 
     An argument may be a function from row-major positions to values, and none is changed. Only
-    scatters, and loops whose buffers another loop writes or later reads, are run whole.
+    scatters, and loops whose buffers another loop rewrites or later reads, are run whole.
     """
     rng, numbers = np.random.default_rng(seed), _typed(program, scalars)
     memory = dict(zip(_arguments(program), arrays, strict=True))
-    samples: dict[ir.Buffer, Sample] = {}
+    found: dict[ir.Buffer, list[list[np.ndarray]]] = {}
     for number, loop in enumerate(program.loops):
-        if _stands_alone(program, number):
-            samples |= _run_sample(loop, memory, numbers, count, rng)
+        if _is_final(program, number):
+            for store, indices, value, _ in _computed(
+                loop, memory, numbers, _picks(loop, count, rng)
+            ):
+                pair = np.broadcast_arrays(storage.positions(store.buffer, indices), value)
+                found.setdefault(store.buffer, []).append([part.reshape(-1) for part in pair])
             continue
         for buffer in {store.buffer for store in loop.stores} & memory.keys():
             memory[buffer] = _array(memory, buffer).copy()
         _run(loop, memory, numbers)
     for buffer in program.buffers:
-        if buffer in program.written and buffer.role != "temporary" and buffer not in samples:
+        if buffer in program.written and buffer.role != "temporary" and buffer not in found:
             chosen = np.ix_(*_choose(buffer.shape, count, rng))
             flat = storage.positions(buffer, chosen).reshape(-1)
-            samples[buffer] = Sample(flat, _array(memory, buffer).take(flat))
-    return samples
+            found[buffer] = [[flat, _array(memory, buffer).take(flat)]]
+    return {
+        buffer: Sample(*map(np.concatenate, zip(*pairs, strict=True)))
+        for buffer, pairs in found.items()
+    }
 
 
 def _arguments(program: ir.Program) -> list[ir.Buffer]:
@@ -115,22 +123,24 @@ def _run(loop: ir.Loop, memory: dict[ir.Buffer, Source], scalars: Values) -> Non
         storage.store(store, targets[store.buffer], indices, value, shape)
 
 
-def _stands_alone(program: ir.Program, number: int) -> bool:
-    """Whether only this loop's plain stores write its buffers, and no later loop reads them."""
-    loop, later = program.loops[number], program.loops[number + 1 :]
-    others = {s.buffer for other in program.loops if other is not loop for s in other.stores}
-    others.update(*map(_loaded, later))
-    return not any(store.combine or store.buffer in others for store in loop.stores)
+def _is_final(program: ir.Program, number: int) -> bool:
+    """Whether this loop has only plain stores, whose elements no other writes or later reads."""
+    loop = program.loops[number]
+    read = set[ir.Buffer]().union(*map(_loaded, program.loops[number + 1 :]))
+    for buffer in {store.buffer for store in loop.stores}:
+        writes = [(at, s) for at in program.loops for s in at.stores if s.buffer is buffer]
+        points = sum(math.prod(a.extent for a in (*at.axes, *s.spans)) for at, s in writes)
+        # Stores that cover an output with no point to spare are disjoint, as in a concatenation.
+        disjoint = buffer.role == "output" and points == buffer.size
+        if buffer in read or any(s.combine or not (at is loop or disjoint) for at, s in writes):
+            return False
+    return True
 
 
-@np.errstate(all="ignore")
-def _run_sample(
-    loop: ir.Loop,
-    memory: Mapping[ir.Buffer, Source],
-    scalars: Values,
-    count: int,
-    rng: np.random.Generator,
-) -> dict[ir.Buffer, Sample]:
+def _picks(
+    loop: ir.Loop, count: int, rng: np.random.Generator
+) -> dict[tuple[ir.Axis, ...], dict[ir.Axis, np.ndarray]]:
+    """For the stores along each tuple of spans, the indices to sample on each axis."""
     chosen = {}
     folds = [node for node in loop.nodes if isinstance(node, ir.Reduce | ir.Scan)]
     for spans in dict.fromkeys(store.spans for store in loop.stores):
@@ -144,14 +154,7 @@ def _run_sample(
         picks = _choose([axis.extent for axis in dear], affordable, rng)
         picks += _choose([axis.extent for axis in free], count // math.prod(map(len, picks)), rng)
         chosen[spans] = dict(zip((*dear, *free), picks, strict=True))
-    found: dict[ir.Buffer, list[list[np.ndarray]]] = {}
-    for store, indices, value, _ in _computed(loop, memory, scalars, chosen):
-        pair = np.broadcast_arrays(storage.positions(store.buffer, indices), value)
-        found.setdefault(store.buffer, []).append([part.reshape(-1) for part in pair])
-    return {
-        buffer: Sample(*map(np.concatenate, zip(*pairs, strict=True)))
-        for buffer, pairs in found.items()
-    }
+    return chosen
 
 
 def _choose(extents: Sequence[int], count: int, rng: np.random.Generator) -> list[np.ndarray]:

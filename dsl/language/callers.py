@@ -12,9 +12,10 @@ def user_frames() -> Iterator[FrameType]:
     """The frames of the kernel being traced and of its helpers, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if frame.f_globals.get("__package__") != __package__:
+        module = str(frame.f_globals.get("__name__"))
+        if not module.startswith(("tilecl.dsl.", "tilecl.runtime.")):
             yield frame
-        elif frame.f_code.co_name == "trace":
+        elif module == f"{__package__}.tracing" and frame.f_code.co_name == "trace":
             return
         frame = frame.f_back
 

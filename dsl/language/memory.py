@@ -57,7 +57,7 @@ class Memory:
         if buffer not in self._contents:
             raise mistake(
                 f"`{buffer.name}` comes from another kernel, or from another call of this one",
-                "Make it anew in each call. To share code between kernels, use a plain function.",
+                "Make it anew in each call, or pass it as an argument.",
             )
 
     def check_writable(self, buffer: Buffer) -> None:

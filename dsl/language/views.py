@@ -142,7 +142,11 @@ class View:
         return id(self)
 
     if not TYPE_CHECKING:
-        __bool__ = __iter__ = __array__ = __index__ = __float__ = _not_a_tile
+        __bool__ = __iter__ = __index__ = __float__ = _not_a_tile
+        __array__ = refusal(
+            "a kernel gives one of its tensors to NumPy, to an op or to another kernel",
+            "Call those outside the kernel. To share code between kernels, use a plain function.",
+        )
 
     def _target(self, key: Any) -> tuple[Trace, tuple[Expr, ...]]:
         """As `_indices`, for a store or a scatter."""

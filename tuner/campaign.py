@@ -12,13 +12,10 @@ from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import Name
 from tilecl.runtime.workload import Workload
 from tilecl.tuner.entry import Campaign, Entry
-from tilecl.tuner.job import Effort
+from tilecl.tuner.job import DEFAULT_BUDGET, Effort
 from tilecl.tuner.pipeline import search
 from tilecl.tuner.placement import Crews, listed, place
 from tilecl.tuner.results import Event, Finished, Planned, Progress, Result
-
-#: Seconds for each workload, when neither a budget nor a number of trials is given.
-DEFAULT_BUDGET = 10.0
 
 
 def tune(
@@ -103,7 +100,7 @@ def _announce(event: Event) -> None:
             f"its winner has had {result.seconds:.3g} s and {result.trials} trials; "
             "force=True tunes it again"
         )
-        print(f"{result.name} {result.signature}: {result.status}: {reason}", file=sys.stderr)
+        print(f"{result.name}({result.signature}): {result.status}: {reason}", file=sys.stderr)
 
 
 def _efforts(budget: object, trials: object, count: int) -> list[Effort]:

@@ -69,7 +69,7 @@ class Entry:
         campaign, key = self.campaign, self.workload._key
         stored = campaign.database.winner(self.device, key)
         if stored and self._satisfied_by(stored):
-            _serve(stored)
+            dispatch.remember(stored)
             self._publish("skipped", stored, stored.trials, stored.seconds)
             return None
         search = self._resumable(stored) or campaign.database.begin_search(
@@ -173,7 +173,7 @@ class Entry:
         )
         beaten = self._job.incumbent if raced else None
         stored = self.campaign.database.put_winner(winner, outcome.source or None, beaten)
-        _serve(stored)
+        dispatch.remember(stored)
         return stored
 
     def _publish(
@@ -203,9 +203,3 @@ class Entry:
     def _finish(self, result: Result) -> None:
         self.result = result
         self.campaign.progress(Finished(index=self.index, result=result))
-
-
-def _serve(winner: Winner) -> None:
-    """Makes later calls in this process use a winner, whichever database holds it."""
-    reader.remember(winner)
-    dispatch.answers.forget()

@@ -1,16 +1,14 @@
 """Picks a search's winner. Of hundreds of brief timings the best is partly luck, so they race."""
 
-import logging
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, wait
 from statistics import median
 
+from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import Config, Trial
 from tilecl.tuner.trial.faults import Fault
 from tilecl.tuner.workers.builder import Candidate
 from tilecl.tuner.workers.crew import Crew
-
-_log = logging.getLogger("tilecl")
 
 _FINALISTS = 6
 #: No noise explains a time this far above the best.
@@ -46,14 +44,14 @@ def decide(
             if candidate.hash not in field:
                 crew.recheck(candidate)
         except Fault as fault:
-            _log.debug("a finalist is out: %s", fault)
+            log.info("a finalist is out: %s", fault)
             continue
         field.setdefault(candidate.hash, candidate)
         if build is incumbent:
             holder = candidate.hash
     rounds = dict(zip(field, crew.race(list(field.values())), strict=True))
     times = {code: median(times) for code, times in rounds.items()}
-    _log.debug("finalists, in microseconds: %s", [round(time, 1) for time in times.values()])
+    log.info("finalists, in microseconds: %s", [round(time, 1) for time in times.values()])
     holder = min(holder, default.hash, key=times.__getitem__)
     fastest = min(times, key=times.__getitem__)
     winner = fastest if clearly_faster(rounds[fastest], rounds[holder]) else holder

@@ -1,6 +1,5 @@
 """Runs a campaign's searches on the workers of a Dask cluster. Only this process stores results."""
 
-import logging
 import pickle
 import queue
 import time
@@ -13,6 +12,7 @@ from typing import Any, Self
 from tilecl.dsl.compiler import VERSION
 from tilecl.dsl.errors import ArgumentError, DeviceError
 from tilecl.runtime.device import Device
+from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.tuner.entry import Entry
 from tilecl.tuner.job import Failure, News
@@ -25,9 +25,8 @@ try:
 except ImportError as error:
     raise ArgumentError("A cluster needs Dask: pip install 'tilecl[cluster]'.") from error
 
-_log = logging.getLogger("tilecl")
 
-_CONNECT_SECONDS = 10
+CONNECT_SECONDS = 10
 #: How long a campaign waits for a worker: its first, or one in place of a kind's last.
 WORKER_SECONDS = 30.0
 #: A search that outlives this many workers may be what kills them.
@@ -37,7 +36,7 @@ _ATTEMPTS = 3
 @dataclass
 class _Task:
     entry: Entry
-    future: distributed.Future
+    future: Any
     #: How many pieces of its news have been taken.
     taken: int = 0
 
@@ -55,10 +54,9 @@ class Fleet:
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def __enter__(self) -> Self:
+        connect: Any = distributed.Client  # most of its methods have no types
         try:
-            self._client: Any = distributed.Client(
-                self._address, timeout=_CONNECT_SECONDS, set_as_default=False
-            )
+            self._client = connect(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise ArgumentError(
                 f"No Dask scheduler answers at {self._address!r}: {error}"
@@ -131,7 +129,7 @@ class Fleet:
                 self._members[address] = answer[1]
 
     def _refuse(self, address: str, reason: str) -> None:
-        _log.warning("The worker at %s is left out: %s", address, reason)
+        log.warning("The worker at %s is left out: %s", address, reason)
         self._refused[address] = reason
 
     def _orphans(self) -> list[Entry]:
@@ -183,7 +181,7 @@ class Fleet:
         """A task's result repeats all its news, since the last messages may come after it."""
         news: list[News]
         try:
-            news = pickle.loads(task.future.result(timeout=_CONNECT_SECONDS))[task.taken :]
+            news = pickle.loads(task.future.result(timeout=CONNECT_SECONDS))[task.taken :]
         except Exception as error:
             self._call_roll()
             if address not in self._members:

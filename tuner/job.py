@@ -7,6 +7,9 @@ from typing import TypeAlias
 from tilecl.runtime.store.records import Config, Trial
 from tilecl.tuner.trial.subject import Subject
 
+#: Seconds for each workload, when neither a budget nor a number of trials is given.
+DEFAULT_BUDGET = 10.0
+
 
 @dataclass(frozen=True)
 class Effort:

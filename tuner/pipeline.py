@@ -1,6 +1,5 @@
 """Runs one search: configs flow from the study through the compile pool to the timer."""
 
-import logging
 import math
 import time
 from collections import defaultdict, deque
@@ -11,6 +10,7 @@ from typing import Any
 
 from tilecl.dsl.errors import DeviceError
 from tilecl.dsl.schedule.space import Space
+from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import OK, Config, Trial
 from tilecl.tuner import finals
 from tilecl.tuner.job import Failure, Job, News, Outcome
@@ -19,8 +19,6 @@ from tilecl.tuner.trial.faults import Fault, describe
 from tilecl.tuner.workers.builder import Candidate
 from tilecl.tuner.workers.crew import Crew
 from tilecl.tuner.workers.timer import Measured
-
-_log = logging.getLogger("tilecl")
 
 #: How many elements of each output of the default config the interpreter checks.
 _SAMPLE = 2048
@@ -41,7 +39,7 @@ def search(crew: Crew, job: Job) -> Iterator[News]:
         crew.abandon()
         yield _conclude(crew, job, pipeline, default, copy_gbps)
     except Exception as error:
-        _log.debug("%s failed", job.subject.program.name, exc_info=True)
+        log.info("%s failed", job.subject.program.name, exc_info=True)
         crew.abandon()
         yield Failure(describe(error))
 
@@ -51,12 +49,14 @@ def _conclude(
 ) -> Outcome:
     # The overrun of the last round is not credited, so that a longer budget always adds trials.
     seconds = max(min(pipeline.elapsed(), job.effort.seconds), pipeline.earlier_seconds)
+    if len(pipeline.trials) < job.effort.trials and math.isfinite(job.effort.seconds):
+        seconds = max(seconds, job.effort.seconds)  # a space that has run out has had its budget
     start = time.perf_counter()
     rivals = [pipeline.candidate(config) for config in finals.finalists(pipeline.trials)]
     incumbent = pipeline.candidate(pipeline.space.fit(job.incumbent)) if job.incumbent else None
     winner, time_us, default_us = finals.decide(crew, default, incumbent, rivals)
     pipeline.spent["finals"] = time.perf_counter() - start
-    _log.debug(
+    log.info(
         "%s: %d trials and %d repeats; %.1f us from %.1f; seconds in all processes: %s",
         job.subject.program.name,
         len(pipeline.trials) - len(job.history),
@@ -212,7 +212,7 @@ class _Pipeline:
     def _finish(self, config: Config, code: str, result: float | Fault) -> None:
         if isinstance(result, Fault):
             trial = Trial(config, result.kind, None, result.reason, code, self.elapsed())
-            _log.debug("%s: %s, in %s", result.kind, result.reason, config)
+            log.info("%s: %s, in %s", result.kind, result.reason, config)
         else:
             trial = Trial(config, OK, result, "", code, self.elapsed())
         self.trials.append(trial)

@@ -15,7 +15,7 @@ from tilecl.runtime import hardware
 Run: TypeAlias = Callable[[], object]
 
 _MAX_COPIES = 256
-_MAX_RUNS = 200
+_MAX_RUNS = 50
 #: The size of each side of the copy that measures a device's speed.
 _CPU_COPY_BYTES, _GPU_COPY_BYTES = 64 << 20, 512 << 20
 

@@ -80,7 +80,7 @@ class NeighbourSampler(BaseSampler):
         points = list(dict.fromkeys([*ranked[:_BEST_POINTS], *list(times)[-_LATEST_POINTS:]]))
         self._model.learn(points, _scores(np.array([times[point] for point in points])), pending)
 
-        fresh = self._neighbours(ranked[:_PARENTS], seen)
+        fresh = self._neighbours(_parents(ranked), seen)
         fresh.append(self._grid.sample(self._rng))
         candidates = [
             point for point in dict.fromkeys(self._candidates + fresh) if point not in seen
@@ -88,8 +88,8 @@ class NeighbourSampler(BaseSampler):
         if not candidates:
             return self._random(seen)
         order = np.argsort(-self._model.promise(candidates), kind="stable")
-        best, *self._candidates = (candidates[index] for index in order[:_CANDIDATES])
-        return best
+        self._candidates = [candidates[index] for index in order[:_CANDIDATES]]
+        return self._candidates.pop(0)
 
     def _random(self, seen: set[Point]) -> Point:
         for _ in range(200):
@@ -138,6 +138,13 @@ class NeighbourSampler(BaseSampler):
             points[rows, knob] = (points[rows, knob] + step) % sizes[knob]
         changes = zip(points.tolist(), knobs.tolist(), counts.tolist(), strict=True)
         return {tuple(point): changed[:count] for point, changed, count in changes}
+
+
+def _parents(ranked: list[Point]) -> list[Point]:
+    """The best points, and the best with each choice of each knob, to keep other ways alive."""
+    leaders = {choice: point for point in ranked[::-1] for choice in enumerate(point)}
+    chosen = {*ranked[:_PARENTS], *leaders.values()}
+    return [point for point in ranked if point in chosen]
 
 
 def _scores(times: Floats) -> Floats:

@@ -68,7 +68,8 @@ kernel void gather(global const uchar *source, global const long *places, long c
                    global uchar *target) {
     long item = get_global_id(0);
     if (item >= count) return;
-    for (int byte = 0; byte < size; byte++) target[item * size + byte] = source[places[item] + byte];
+    for (int byte = 0; byte < size; byte++)
+        target[item * size + byte] = source[places[item] + byte];
 }
 """
 
@@ -94,7 +95,7 @@ class Comparer:
         """Compares all of `expected`, a multiple of 16 bytes, with the start of `actual`."""
         chunks = expected.size // 16
         counts = np.zeros(2, np.uint32)
-        cl.enqueue_fill_buffer(self._queue, self._counts, np.uint32(0), 0, 8)
+        cl.enqueue_fill_buffer(self._queue, self._counts, bytes(4), 0, 8)
         self._launch(
             self._compare,
             chunks,
@@ -127,7 +128,9 @@ class Comparer:
 
     def _launch(self, kernel: cl.Kernel, items: int, *arguments: cl.Buffer | np.generic) -> None:
         # One size of work-group for every buffer, as some drivers compile again for each.
-        most = cl.kernel_work_group_info.WORK_GROUP_SIZE
-        group = min(256, int(kernel.get_work_group_info(most, self._queue.device)))
+        device = self._queue.device
+        group = min(
+            256, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+        )
         kernel.set_args(*arguments)
         cl.enqueue_nd_range_kernel(self._queue, kernel, (items + -items % group,), (group,))

@@ -3,7 +3,9 @@
 So the device makes a gigabyte of it by copying, and the host knows any element without a read.
 """
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,16 +24,21 @@ RECIPES = ("signed", "positive", "small", "near one", "mostly zero")
 
 @dataclass(frozen=True)
 class Contents:
-    """The memory of one buffer: `block` repeats, from the element with the lowest address on."""
+    """A buffer's memory: `block` repeats from the lowest address on, and `tail` ends it."""
 
     buffer: ir.Buffer
     block: NDArray[np.generic]
+    tail: NDArray[np.generic]
 
     def at(self, positions: NDArray[np.int64]) -> NDArray[np.generic]:
         """The values at these row-major positions."""
         places = offsets(self.buffer, positions) - self.buffer.reach[0]
         # NumPy divides by a constant several times faster than it takes a remainder.
-        return self.block.take(places - places // len(self.block) * len(self.block))
+        values = self.block.take(places - places // len(self.block) * len(self.block))
+        start = span(self.buffer) - len(self.tail)
+        if places.max(initial=-1) < start:
+            return values
+        return np.where(places < start, values, self.tail.take(places - start, mode="clip"))
 
 
 def make(subject: Subject, recipe: str) -> dict[ir.Buffer, Contents]:
@@ -56,8 +63,17 @@ def make(subject: Subject, recipe: str) -> dict[ir.Buffer, Contents]:
             block = rng.integers(min(bounds[buffer], dtypes.RANGE[buffer.dtype][1]), size=count)
         else:
             block = _random(rng, buffer.dtype, count, recipe, rarity)
-        made[buffer] = Contents(buffer, block.astype(buffer.dtype))
+        block = block.astype(buffer.dtype)
+        varied = len(block) < span(buffer) and len(np.unique(block[:99])) > 9
+        made[buffer] = Contents(buffer, *(_with_tail(block) if varied else (block, block[:0])))
     return made
+
+
+def _with_tail(block: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Keeps the extremes for the very end, or a maximum that stopped early would look right."""
+    tail = np.array([block.min(), block.max()])
+    extreme = np.isin(block, tail)
+    return np.where(extreme, block[extreme.argmin()], block), tail
 
 
 def span(buffer: ir.Buffer) -> int:
@@ -84,6 +100,7 @@ def _random(
     if dtype == "bool":
         usual = {"near one": ~rare, "mostly zero": rare}
         return usual.get(recipe, rng.random(count) < 0.5)
+    values: NDArray[Any]
     if dtype in dtypes.FLOATS:
         # Sums and products of odd multiples of 1/64 are exact, in any order and fused or not, so
         # a kernel that divides by such a sum or rounds it gives one answer in every config.
@@ -109,12 +126,12 @@ def _random(
 
 def _longest_reduction(program: ir.Program) -> int:
     nodes = (node for loop in program.loops for node in loop.nodes if isinstance(node, ir.Reduce))
-    return max((int(np.prod([axis.extent for axis in node.over])) for node in nodes), default=1)
+    return max((math.prod(axis.extent for axis in node.over) for node in nodes), default=1)
 
 
 def _index_bounds(program: ir.Program) -> dict[ir.Buffer, int]:
     """The extent that each wide integer buffer indexes. Clipped indices would all hit the cache."""
-    bounds = {}
+    bounds: dict[ir.Buffer, int] = {}
     for loop in program.loops:
         loads = [node for node in loop.nodes if isinstance(node, ir.Load)]
         wide = {n for n in loads if n.dtype in dtypes.INTEGERS and dtypes.SIZE[n.dtype] >= 4}

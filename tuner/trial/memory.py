@@ -1,10 +1,12 @@
 """A workload's tensors on the device, between guard zones, in copies that runs rotate through."""
 
 import itertools
+import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import pyopencl as cl
+from pyopencl._cl import _Program
 
 from tilecl.dsl import ir
 from tilecl.dsl.compiled import Argument, Compiled
@@ -18,6 +20,7 @@ _GUARD_BYTES = 16384
 _GUARD = 0x7A
 #: Each copy starts where a fresh buffer could.
 _BOUNDARY = 256
+_PIECE_BYTES = 1 << 30
 
 
 class Region:
@@ -51,17 +54,19 @@ class Region:
 
     def clear(self) -> None:
         """Makes all of it look like a guard zone."""
-        cl.enqueue_fill_buffer(self.queue, self.memory, np.uint8(_GUARD), 0, self.memory.size)
+        self._fill(_GUARD, 0, self.memory.size)
 
     def poison(self, byte: int) -> None:
-        if self.size:
-            cl.enqueue_fill_buffer(self.queue, self.memory, np.uint8(byte), self.start, self.size)
+        self._fill(byte, self.start, self.size)
 
     def write(self, contents: data.Contents) -> None:
         """Fills the first copy."""
         if self.size:
             cl.enqueue_copy(self.queue, self.memory, contents.block, dst_offset=self.start)
             self._repeat(self.start, contents.block.nbytes, self.size)
+        if contents.tail.size:
+            place = self.start + self.size - contents.tail.nbytes
+            cl.enqueue_copy(self.queue, self.memory, contents.tail, dst_offset=place)
 
     def spread(self) -> None:
         """Makes the other copies like the first."""
@@ -84,11 +89,24 @@ class Region:
                 return f"it wrote {count} bytes {side} {self.name}"
         return None
 
+    def _fill(self, byte: int, start: int, size: int) -> None:
+        # Drivers fill faster by words, and no piece is so long that a 32-bit count overflows.
+        pattern = bytes([byte]) * math.gcd(start, size, 4)
+        for done in range(0, size, _PIECE_BYTES):
+            count = min(_PIECE_BYTES, size - done)
+            cl.enqueue_fill_buffer(self.queue, self.memory, pattern, start + done, count)
+
     def _repeat(self, start: int, done: int, size: int) -> None:
         while done < size:
             count = min(done, size - done)
-            places = {"src_offset": start, "dst_offset": start + done, "byte_count": count}
-            cl.enqueue_copy(self.queue, self.memory, self.memory, **places)
+            cl.enqueue_copy(
+                self.queue,
+                self.memory,
+                self.memory,
+                src_offset=start,
+                dst_offset=start + done,
+                byte_count=count,
+            )
             done += count
 
 
@@ -123,13 +141,14 @@ class Memory:
 class Bound:
     """A built program with its arguments. A call enqueues a run on the next copy of the tensors."""
 
-    def __init__(self, memory: Memory, compiled: Compiled, program: cl._Program | None) -> None:
+    def __init__(self, memory: Memory, compiled: Compiled, program: _Program | None) -> None:
         self._memory = memory
         self.scratch = [Region(memory.queue, "its scratch memory", n) for n in compiled.scratch]
         for region in self.scratch:
             region.clear()
         self._launches = []
         for launch in compiled.launches:
+            assert program
             kernel = cl.Kernel(program, launch.name)
             offsets = []
             for place, argument in enumerate(launch.arguments):
@@ -142,10 +161,10 @@ class Bound:
     def __call__(self, turn: int | None = None) -> list[cl.Event]:
         turn = self._memory.next_turn() if turn is None else turn
         events = []
-        for kernel, offsets, *sizes in self._launches:
+        for kernel, offsets, items, group in self._launches:
             for place, offset in offsets:
                 kernel.set_arg(place, np.int64(offset(turn)))
-            events.append(cl.enqueue_nd_range_kernel(self._memory.queue, kernel, *sizes))
+            events.append(cl.enqueue_nd_range_kernel(self._memory.queue, kernel, items, group))
         return events
 
     def _offset(self, number: int) -> Callable[[int], int]:

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 import pyopencl as cl
+from pyopencl._cl import _Program
 
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.compiler import compile_program
@@ -30,7 +31,7 @@ class Candidate:
     generate_seconds: float = 0.0
     build_seconds: float = 0.0
 
-    def load(self, queue: cl.CommandQueue) -> "cl._Program | None":
+    def load(self, queue: cl.CommandQueue) -> _Program | None:
         """Its program in this queue's context. One that launches nothing has none."""
         if not self.compiled.launches:
             return None
@@ -45,9 +46,10 @@ class Builder:
     """Lives in a worker process. `device` is a place in the list of usable devices."""
 
     def __init__(self, device: int) -> None:
-        self._device = hardware.usable()[device]
-        self._queue = cl.CommandQueue(cl.Context([self._device]))
-        self._last: cl._Program | None = None
+        self._queue = cl.CommandQueue(cl.Context([hardware.usable()[device]]))
+        # To give a binary, PoCL would compile each kernel once more.
+        self._gives_binaries = not hardware.pocl_version(self._queue.device)
+        self._last: _Program | None = None
         self._memory: Memory | None = None
 
     def expect(self, subject: Subject, count: int) -> Expectation:
@@ -70,8 +72,7 @@ class Builder:
         candidate = Candidate(config, compiled, digest, generate_seconds=generated - start)
         self._last = None if digest in known else candidate.load(self._queue)
         binary = None
-        # To give a binary, PoCL would compile each kernel once more.
-        if self._last and not hardware.pocl_version(self._device):
+        if self._last and self._gives_binaries:
             (binary,) = self._last.get_info(cl.program_info.BINARIES)
         return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
 

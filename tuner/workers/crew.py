@@ -1,6 +1,5 @@
 """The worker processes of one device, which last through a campaign: many build, and one times."""
 
-import logging
 import os
 import queue
 import time
@@ -12,6 +11,7 @@ from typing import Any, TypeVar
 
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime.device import Device, devices
+from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Fault
@@ -22,7 +22,6 @@ from tilecl.tuner.workers.timer import Measured, Timer
 
 Answer = TypeVar("Answer")
 
-_log = logging.getLogger("tilecl")
 
 #: A candidate hangs if its build, or its run, takes this long beyond what its size explains.
 BUILD_SECONDS, RUN_SECONDS = 60.0, 10.0
@@ -60,12 +59,14 @@ class Crew:
 
     def start(self) -> None:
         """Waits until every worker is ready, so that no budget pays for it."""
+        start = time.perf_counter()
+        starts = [self._building.submit(w.start) for w in self._pool if not w.running]
         if not self._timer.running:
-            start = time.perf_counter()
-            starts = [self._building.submit(worker.start) for worker in self._pool]
-            for future in (self._timing.submit(self._timer.start), *starts):
-                future.result()
-            _log.debug("started %d workers in %.2f s", len(starts) + 1, time.perf_counter() - start)
+            starts.append(self._timing.submit(self._timer.start))
+        for future in starts:
+            future.result()
+        if starts:
+            log.info("started %d workers in %.2f s", len(starts), time.perf_counter() - start)
 
     @cached_property
     def copy_gbps(self) -> float | None:
@@ -73,7 +74,7 @@ class Crew:
         try:
             return self._timing.submit(self._timer.call, _SETUP_SECONDS, Timer.copy_gbps).result()
         except Fault as fault:
-            _log.debug("the copy speed is unknown: %s", fault)
+            log.info("the copy speed is unknown: %s", fault)
             return None
 
     def expect(self, subject: Subject, count: int) -> Future[Expectation]:
@@ -102,8 +103,8 @@ class Crew:
     ) -> None:
         """Checks `first` against the interpreter, and makes it what others are checked against."""
         self._setup = subject, expectation, first, timed
-        work = self._timing.submit(self._timer.call, _SETUP_SECONDS, Timer.establish, *self._setup)
-        self._reference_seconds = work.result() / 1e6
+        work = partial(self._timer.call, _SETUP_SECONDS, Timer.establish, *self._setup)
+        self._reference_seconds = self._timing.submit(work).result() / 1e6
 
     def measure(self, candidate: Candidate, best_us: float) -> Future[Measured]:
         seconds = 0.03 if self.cpu else 0.003
@@ -131,7 +132,7 @@ class Crew:
             running = list(wait(running, timeout=0.1).not_done)
 
     def _patience(self, candidate: Candidate) -> float:
-        return RUN_SECONDS + 20 * candidate.build_seconds + 100 * self._reference_seconds
+        return RUN_SECONDS + 2 * candidate.build_seconds + 30 * self._reference_seconds
 
     def _on_builder(self, work: Callable[[Worker[Builder]], Answer]) -> Future[Answer]:
         def run() -> Answer:

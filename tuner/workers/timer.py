@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 import pyopencl as cl
+from pyopencl._cl import _Program
 
 from tilecl.runtime import hardware
 from tilecl.tuner import timing
@@ -40,7 +41,7 @@ class Timer:
         self._queue = timing.profiling_queue(cl.Context([hardware.usable()[device]]))
         self._stopwatch = timing.Stopwatch(self._queue)
         self._comparer = Comparer(self._queue)
-        self._programs: dict[str, cl._Program | None] = {}
+        self._programs: dict[str, _Program | None] = {}
 
     def copy_gbps(self) -> float:
         return self._stopwatch.copy_gbps()

@@ -1,0 +1,47 @@
+"""Small kernels for the tuner's tests, and their workloads."""
+
+from types import SimpleNamespace
+
+import numpy as np
+
+import tilecl as tl
+from tilecl.dsl.limits import Limits
+from tilecl.runtime.store.records import DeviceRecord
+from tilecl.tuner.placement import subject_of
+
+#: A device that need not be present.
+RECORD = DeviceRecord("Platform", "Vendor", "Device", "OpenCL C 1.2", 8, "1.0", Limits())
+
+
+@tl.kernel
+def smooth(x):
+    y = tl.empty(x.shape, x.dtype)
+    for i, j in tl.tile(y.shape):
+        y[i, j] = 0.5 * (x[i, j] + x.padded(mode="edge")[i, j + 1])
+    return y
+
+
+def like(*shape, dtype="float32"):
+    return SimpleNamespace(shape=shape, dtype=np.dtype(dtype))
+
+
+def smoothing(rows=37):
+    return smooth.workload(like(rows, 50))
+
+
+def subject(kernel, *args):
+    return subject_of(kernel.workload(*args), RECORD)
+
+
+def rowwise(function, dtype=None):
+    """A kernel that stores `function(row, span)` for each row."""
+
+    @tl.kernel
+    def reduced(x):
+        y = tl.empty(x.shape[:1], dtype or x.dtype)
+        for i in tl.tile(x.shape[0]):
+            k = tl.span(x.shape[1])
+            y[i] = function(x[i, k], k)
+        return y
+
+    return reduced

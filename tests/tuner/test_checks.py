@@ -1,0 +1,92 @@
+"""The checks on the device: right configs of unlike kernels pass, and small mistakes do not."""
+
+import numpy as np
+import pyopencl as cl
+import pytest
+
+import tilecl as tl
+from tests.tuner.kernels import like, rowwise, smooth
+from tilecl.tuner.placement import subject_of
+from tilecl.tuner.trial.compare import Comparer, Difference
+from tilecl.tuner.trial.tolerance import Tolerance
+from tilecl.tuner.workers.builder import Builder
+from tilecl.tuner.workers.timer import Timer
+
+
+@tl.kernel
+def step(weights, gradient, rate: tl.Scalar):
+    for i in tl.tile(weights.shape[0]):
+        weights[i] = weights[i] - rate * gradient[i]
+
+
+@tl.kernel
+def histogram(x):
+    counts = tl.full((16,), 0, "int32")
+    for i in tl.tile(x.shape[0]):
+        tl.scatter(counts, (tl.constant(np.arange(256) % 16)[x[i]],), 1)
+    return counts
+
+
+@tl.kernel
+def shares(x):
+    """Where a row's sum is near 0, a rounding error in it would change everything."""
+    totals, y = tl.empty(x.shape[:1], x.dtype), tl.empty(x.shape, x.dtype)
+    for i in tl.tile(x.shape[0]):
+        k = tl.span(x.shape[1])
+        totals[i] = tl.sum(x[i, k], k)
+    for i, j in tl.tile(x.shape):
+        y[i, j] = x[i, j] / totals[i]
+    return y
+
+
+def ones(*shape, dtype="float32"):
+    return tl.tensor(np.ones(shape, dtype))
+
+
+CALLS = {
+    "a reversed, strided, misaligned view": lambda: smooth.workload(ones(20, 99)[::-2, 1:90:3]),
+    "part of an argument updated": lambda: step.workload(ones(999)[1::2], ones(499), 0.1),
+    "a scatter through a table": lambda: histogram.workload(like(300_000, dtype="uint8")),
+    "a temporary": lambda: shares.workload(like(3000, 40)),
+    "a long float16 sum": lambda: rowwise(lambda x, k: tl.mean(tl.sin(x), k)).workload(
+        like(40, 9001, dtype="float16")
+    ),
+    "booleans": lambda: rowwise(tl.any).workload(like(99, 77, dtype="bool")),
+}
+
+
+@pytest.fixture(scope="module")
+def timer():
+    return Timer(0)
+
+
+@pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+def test_right_configs_pass(timer, call):
+    workload, builder = call(), Builder(0)
+    subject = subject_of(workload, tl.devices()[0]._record)
+    default = builder.build(subject, workload.space.default, ())
+    timer.establish(subject, builder.expect(subject, 500), default, timed=True)
+    other = builder.build(subject, workload.space.sample(np.random.default_rng(0)), ())
+    assert timer.measure(other, 0.001, 1.0).time_us > 0
+    # The timed runs have changed an updated argument, and every check must restore it.
+    timer.recheck(default)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8", "int64"])
+def test_the_device_counts_what_the_host_would(dtype):
+    device = tl.devices()[0]
+    if dtype == "float64" and not device._limits.float64:
+        pytest.skip("the device has no float64")
+    floats = dtype.startswith("float")
+    bound = Tolerance(0.01, 0.5) if floats else Tolerance()
+    expected = (np.arange(1600) % 200).astype(dtype)
+    actual = expected.copy()
+    actual[[0, 100, 1599]] += np.array([1, 1, 3], dtype)
+    actual[50:51].view(np.uint8)[:] = 0xDB
+    if floats:
+        expected[:5], actual[1:5] = [0, np.nan, np.inf, np.inf, 1], [np.nan, np.inf, 9, np.nan]
+    flags = cl.mem_flags.COPY_HOST_PTR
+    buffers = [cl.Buffer(device._context, flags, hostbuf=array) for array in (actual, expected)]
+    found = Comparer(device._queue).compare(*buffers, dtype, bound, 0xDB)
+    assert found == Difference(5 if floats else 4, 1)
+    assert found.wrong == bound.misses(actual, expected).sum()

@@ -10,7 +10,7 @@ from tilecl.tuner.trial.faults import Fault
 from tilecl.tuner.workers.builder import Candidate
 from tilecl.tuner.workers.crew import Crew
 
-_FINALISTS = 6
+FINALISTS = 6
 #: No noise explains a time this far above the best.
 _WITHIN = 1.25
 #: A clear win is by this share of the time, and in most rounds.
@@ -21,7 +21,7 @@ def finalists(trials: Iterable[Trial]) -> list[Config]:
     """The configs that may be the fastest, the likeliest first."""
     timed = [(trial.time_us, trial.config) for trial in trials if trial.time_us]
     timed.sort(key=lambda entry: entry[0])
-    return [config for time, config in timed[:_FINALISTS] if time <= _WITHIN * timed[0][0]]
+    return [config for time, config in timed[:FINALISTS] if time <= _WITHIN * timed[0][0]]
 
 
 def decide(

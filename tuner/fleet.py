@@ -98,7 +98,8 @@ class Fleet:
                     entry.take(Failure(f"the cluster has no worker left with {entry.device.name}"))
             for address in self._members.keys() - self._tasks.keys():
                 self._assign(address, waiting)
-            self._listen()
+            if not all(entry.result for entry in waiting):
+                self._listen()
 
     def _await_members(self) -> None:
         deadline = time.monotonic() + WORKER_SECONDS

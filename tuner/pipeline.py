@@ -84,7 +84,8 @@ class _Pipeline:
         self._building: dict[Future[Candidate], Config] = {}
         self._built: deque[Candidate] = deque()
         self._timing: dict[Future[Measured], Candidate] = {}
-        self._passed: list[Candidate] = []
+        #: The programs of likely finalists.
+        self._fastest: list[Candidate] = []
         #: By the hash of their code: the times of finished trials, and configs that wait for one.
         self._times = {trial.source_hash: trial.time_us for trial in job.history}
         self._twins: dict[str, list[Config]] = {}
@@ -143,7 +144,7 @@ class _Pipeline:
 
     def candidate(self, config: Config) -> Future[Candidate]:
         """The program of a config, which is built again if it comes from an earlier run."""
-        for candidate in self._passed:
+        for candidate in self._fastest:
             if candidate.config == config:
                 future: Future[Candidate] = Future()
                 future.set_result(candidate)
@@ -189,8 +190,10 @@ class _Pipeline:
             self.spent["loading"] += measured.load_seconds
             self.spent["checking"] += measured.check_seconds
             self.spent["timing"] += measured.time_seconds
-            self._passed.append(candidate)
             self._finish(candidate.config, candidate.hash, measured.time_us)
+            self._fastest.append(candidate)
+            self._fastest.sort(key=lambda kept: self._times[kept.hash] or math.inf)
+            del self._fastest[finals.FINALISTS :]
         return self.trials[stored:]
 
     def _take(self, candidate: Candidate) -> None:

@@ -110,3 +110,13 @@ def test_campaigns_share_a_database_and_each_script_runs_once(campaign):
 def test_a_kernel_typed_into_a_repl_tunes():
     done = subprocess.run([sys.executable, "-i"], input=SESSION, capture_output=True, text=True)
     assert done.stdout.split() == ["tuned", "tuned"], done.stderr
+
+
+def test_a_kernel_in_a_notebook_tunes():
+    nbclient = pytest.importorskip("nbclient")
+    nbformat = pytest.importorskip("nbformat")
+    pytest.importorskip("ipykernel")
+    cells = [nbformat.v4.new_code_cell(source) for source in SESSION.split("\n\n")]
+    notebook = nbclient.execute(nbformat.v4.new_notebook(cells=cells), timeout=300)
+    printed = [output.text for output in notebook.cells[-1].outputs if output.name == "stdout"]
+    assert "".join(printed).split() == ["tuned", "tuned"]

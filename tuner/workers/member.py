@@ -3,6 +3,7 @@
 import pickle
 import socket
 import threading
+from contextlib import ExitStack, closing
 from typing import Any
 
 import distributed
@@ -34,16 +35,16 @@ def work(job: bytes, wanted: int | str | None, topic: str) -> bytes:
     key = worker.get_current_task()
     device = find(wanted)
     all_news: list[News] = []
-    with _sole_use(device):
-        crew = _hire(device)
+    with _sole_use(device), ExitStack() as on_leaving:
+        crew = on_leaving.enter_context(closing(_hire(device)))
         for news in search(crew, pickle.loads(job)):
             if worker.state.tasks[key].state == "cancelled":
-                crew.close()
                 return b""
             if isinstance(news, list):
                 message = {"key": key, "number": len(all_news), "news": pickle.dumps(news)}
                 worker.log_event(topic, message)
             all_news.append(news)
+        on_leaving.pop_all()
         _rest(device, crew)
     return pickle.dumps(all_news)
 

@@ -17,7 +17,7 @@ from tilecl.cli.progress import Display
 from tilecl.interop.targets import Target, distinct
 from tilecl.runtime.device import find
 from tilecl.runtime.store.database import Database
-from tilecl.tuner.campaign import DEFAULT_BUDGET
+from tilecl.tuner.job import DEFAULT_BUDGET
 
 
 def tune(

@@ -96,6 +96,15 @@ def _lacks_linker(device: cl.Device) -> bool:
     return pocl_version(device) == (3, 0) and shutil.which("ld") is None
 
 
+def _lacks_wide_vectors(device: cl.Device) -> bool:
+    """On an AMD CPU with AVX-512, PyPI's PoCL crashes on vectors of more than 32 bytes.
+
+    Its LLVM compiles kernels for AVX2, and it links them to built-ins made for AVX-512.
+    """
+    wide = device.native_vector_width_float > 8
+    return pocl_version(device) == (3, 0) and "AMD" in device.vendor and wide
+
+
 def _merit(device: cl.Device) -> tuple[object, ...]:
     if is_cpu(device):
         return 0, pocl_version(device), device.max_compute_units
@@ -119,7 +128,7 @@ def _limits(device: cl.Device) -> Limits:
         local_bytes=device.local_mem_size,
         fast_local=on_chip and not cpu and "mali" not in names,
         max_buffer_bytes=device.max_mem_alloc_size,
-        vector_width=max(device.native_vector_width_float, 1),
+        vector_width=8 if _lacks_wide_vectors(device) else max(device.native_vector_width_float, 1),
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,
         exact_divide=bool(rounding),

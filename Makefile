@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+# The sizes of the long runs.
+EXAMPLES ?= 300
+KERNELS ?= 3000
+SEED ?= 0
+
+.PHONY: run test lint properties fuzz
+
+# Tune a few real layers on the best device, then call one from a new process.
+run: $(VENV)/.has-package
+	$(BIN)/tilecl tune examples/layers.toml --budget 12
+	$(BIN)/python examples/tuned_layer.py
+
+test: $(VENV)/.has-test
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra $(ARGS)
+
+# mypy reads the optional packages that the tests install.
+lint: $(VENV)/.has-test $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The ops' property tests, with more examples, and every one of them on the device.
+properties: $(VENV)/.has-test
+	TILECL_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/ops -k random
+
+# Random kernels at random configs, against the interpreter.
+fuzz: $(VENV)/.has-test
+	$(BIN)/python -m tests.dsl.fuzz $(SEED) $(KERNELS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,65 @@
+"""The compiler's front door: a program and a config in, OpenCL C and its launches out."""
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.exactness import needs_exact_floats
+from tilecl.dsl.compiled import Argument, Compiled, Launch
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.lowering.code import Kernel
+from tilecl.dsl.lowering.kernels import lower
+from tilecl.dsl.opencl.library import Library, ptx_probe
+from tilecl.dsl.opencl.printer import KernelPrinter, program_source
+from tilecl.dsl.opencl.spelling import identifier
+from tilecl.dsl.schedule.space import plans, space_of
+
+#: Stored with each winner. Raise it when the same config comes to mean code of another speed.
+VERSION = "1"
+
+#: Builds only where inline PTX does.
+PTX_PROBE = ptx_probe()
+
+
+def compile_program(
+    program: ir.Program,
+    limits: Limits,
+    config: Mapping[str, Any],
+    misaligned: Collection[int] = frozenset(),
+) -> Compiled:
+    """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
+    exact = needs_exact_floats(program)
+    options = ("-cl-fp32-correctly-rounded-divide-sqrt",) * (exact and limits.exact_divide)
+    library = Library(limits.ptx)
+    if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
+        library.extensions["cl_khr_fp64"] = None
+    unaligned = {program.buffers[place] for place in misaligned}
+    scratch: list[ir.Buffer] = []
+    sources, launches = [], []
+    for number, plan in enumerate(plans(space_of(program, limits), config)):
+        name = f"{identifier(program.name)}_{number}_kernel"
+        kernel = lower(plan, limits, unaligned)
+        printer = KernelPrinter(kernel, library, exact)
+        sources.append(printer.source(name, limits.state_group_size))
+        arguments = tuple(_arguments(program, kernel, printer, scratch))
+        launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
+    sizes = tuple(buffer.size * dtypes.SIZE[buffer.dtype] for buffer in scratch)
+    return Compiled(program_source(sources, library, exact), options, tuple(launches), sizes)
+
+
+def _arguments(
+    program: ir.Program, kernel: Kernel, printer: KernelPrinter, scratch: list[ir.Buffer]
+) -> Iterator[Argument]:
+    """A buffer that the program does not have is the compiler's own, and joins `scratch`."""
+    for memory in kernel.memories:
+        name, buffer = printer.names[memory], memory.buffer
+        if buffer in program.buffers:
+            place = program.buffers.index(buffer)
+            yield Argument("buffer", place, name, memory.dtype)
+            if memory in printer.offsets:
+                yield Argument("offset", place, printer.offsets[memory], "int64")
+        elif buffer:
+            scratch += [buffer] * (buffer not in scratch)
+            yield Argument("scratch", scratch.index(buffer), name, memory.dtype)
+    for scalar, value in kernel.scalars.items():
+        yield Argument("scalar", program.scalars.index(scalar), printer.names[value], value.dtype)

@@ -1,0 +1,1 @@
+"""From a plan to the loop IR of one kernel."""

@@ -1,0 +1,239 @@
+"""The tile IR's operations on values: folded where possible, and no wider than their ranges need."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.analysis import ranges
+from tilecl.dsl.analysis.ranges import Range
+from tilecl.dsl.interpreter import elementwise
+from tilecl.dsl.lowering.builder import Builder
+from tilecl.dsl.lowering.code import WRAPS, Value
+
+_COMPARISONS = {"lt", "le", "eq", "ne"}
+_COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}
+_NEUTRAL = {"add": 0, "sub": 0, "or": 0, "xor": 0, "shl": 0, "shr": 0, "mul": 1, "floordiv": 1}
+_UNSIGNED = {"int32": "uint32", "int64": "uint64"}
+
+
+def container(dtype: str, bounds: Range) -> str:
+    """The type in which integers of `dtype` within `bounds` are computed."""
+    return "int32" if dtypes.holds("int32", *bounds) else dtype
+
+
+class Arithmetic(Builder):
+    def integer(self, number: int) -> Value:
+        dtype = "uint64" if number >= 1 << 63 else container("int64", (number, number))
+        return self.const(dtype, number)
+
+    def literal(self, dtype: str, number: bool | int | float) -> Value:
+        return self.integer(int(number)) if dtype in dtypes.INTEGERS else self.const(dtype, number)
+
+    def apply(self, op: str, dtype: str, *args: Value) -> Value:
+        """`op` of the tile IR, where `dtype` is the type that the result has there."""
+        if op == "where":
+            return self.where(*args)
+        if op in ("cast", "saturate"):
+            return self._cast(op, dtype, args[0])
+        if op in _COMMUTATIVE and args[0].op == "const":
+            args = args[::-1]
+        if args[0].dtype == "bool":
+            return self._logic(op, *args)
+        if args[0].dtype in dtypes.FLOATS:
+            return self._operation(op, dtype, args)
+        if op in _COMPARISONS:
+            return self._compare(op, *args)
+        return self._integer(op, dtype, args)
+
+    def all(self, conditions: Sequence[Value]) -> Value:
+        """Those that change least often are joined first, so that loops need not redo them."""
+        ordered = sorted(conditions, key=lambda value: (value.width, value.scope.depth))
+        return functools.reduce(functools.partial(self._logic, "and"), ordered, self.true)
+
+    def where(self, condition: Value, left: Value, right: Value) -> Value:
+        if condition.op == "const" or left is right:
+            return left if condition.low else right
+        bounds = None
+        if left.dtype in dtypes.INTEGERS:
+            bounds = ranges.hull([(left.low, left.high), (right.low, right.high)])
+            left, right = self._alike(left, right, narrow=True)
+        width = max(condition.width, left.width, right.width)
+        args = (condition, self.splat(left, width), self.splat(right, width))
+        return self.value("where", left.dtype, width, args, None, bounds)
+
+    def convert(self, value: Value, dtype: str) -> Value:
+        """An integer in another type, which wraps it if need be."""
+        if value.dtype == dtype:
+            return value
+        bounds = ranges.wrapped((value.low, value.high), dtype)
+        if bounds[0] == bounds[1]:
+            return self.const(dtype, bounds[0], value.width)
+        if value.op == "cast" and value.args[0].dtype in dtypes.INTEGERS:
+            source = value.args[0]
+            if dtypes.holds(value.dtype, source.low, source.high):
+                return self.convert(source, dtype)
+        return self.value("cast", dtype, value.width, (value,), None, bounds)
+
+    def splat(self, value: Value, width: int) -> Value:
+        if value.width == width:
+            return value
+        if value.op == "const":
+            return self.const(value.dtype, value.detail, width)
+        return self.value("vector", value.dtype, width, (value,), None, (value.low, value.high))
+
+    def vector(self, parts: Sequence[Value]) -> Value:
+        """Scalars or vectors of one type, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        bounds = ranges.hull([(part.low, part.high) for part in parts])
+        width = sum(part.width for part in parts)
+        return self.value("vector", parts[0].dtype, width, parts, None, bounds)
+
+    def lanes(self, value: Value, chosen: Sequence[int]) -> Value:
+        """Some lanes of a vector. A scalar is the same in every lane."""
+        if value.width == 1 or list(chosen) == list(range(value.width)):
+            return value
+        if value.op == "const":
+            return self.const(value.dtype, value.detail, len(chosen))
+        if value.op == "vector" and len(chosen) == 1 and len(value.args) in (1, value.width):
+            return value.args[chosen[0] % len(value.args)]
+        bounds = (value.low, value.high)
+        return self.value("lanes", value.dtype, len(chosen), (value,), tuple(chosen), bounds)
+
+    def bits(self, value: Value, dtype: str) -> Value:
+        """The same bytes as another type."""
+        if value.op == "bits":
+            value = value.args[0]
+        if value.dtype == dtype:
+            return value
+        width = value.width * dtypes.SIZE[value.dtype] // dtypes.SIZE[dtype]
+        return self.value("bits", dtype, width, (value,))
+
+    def _operation(
+        self,
+        op: str,
+        dtype: str,
+        args: Sequence[Value],
+        detail: str | None = None,
+        bounds: Range | None = None,
+    ) -> Value:
+        width = max(arg.width for arg in args)
+        if all(arg.op == "const" for arg in args):
+            numbers = [np.array(arg.detail, arg.dtype) for arg in args]
+            return self.const(dtype, elementwise.apply(op, dtype, *numbers).item(), width)
+        if width > 1:
+            args = [self.splat(arg, width) for arg in args]
+        return self.value(op, dtype, width, args, detail, bounds)
+
+    def _logic(self, op: str, *args: Value) -> Value:
+        if op in ("and", "or"):
+            for one, other in (args, args[::-1]):
+                if one.op == "const" or one is other:
+                    return other if bool(one.low) == (op == "and") else one
+        return self._operation(op, "bool", args)
+
+    def _compare(self, op: str, left: Value, right: Value) -> Value:
+        low, high = left.low - right.high, left.high - right.low
+        if op in ("eq", "ne") and (low > 0 or high < 0):
+            return self.const("bool", op == "ne")
+        if op in ("lt", "le") and (low >= (op == "le") or high < (op == "le")):
+            return self.const("bool", high < (op == "le"))
+        return self._operation(op, "bool", self._alike(left, right))
+
+    def _alike(self, left: Value, right: Value, narrow: bool = False) -> tuple[Value, Value]:
+        """Two integers in one type, which only with `narrow` may be under 32 bits."""
+        bounds = min(left.low, right.low), max(left.high, right.high)
+        own = [value.dtype for value in (left, right) if narrow and value.op != "const"]
+        types = (*own, "int32", "uint32", "int64", "uint64")
+        dtype = next(dtype for dtype in types if dtypes.holds(dtype, *bounds))
+        return self.convert(left, dtype), self.convert(right, dtype)
+
+    def _integer(self, op: str, dtype: str, args: Sequence[Value]) -> Value:
+        operands = [(arg.low, arg.high) for arg in args]
+        exact = ranges.unwrapped(op, dtype, operands)
+        bounds = ranges.wrapped(exact, dtype)
+        if bounds[0] == bounds[1]:
+            return self.integer(bounds[0])
+        if (simple := self._simplified(op, dtype, args)) is not None:
+            return simple
+        wraps = bounds != exact
+        kind = container(dtype, ranges.hull([bounds, *operands]))
+        if op in ("shl", "shr") and not 0 <= args[1].low <= args[1].high < 8 * dtypes.SIZE[kind]:
+            return self._oversized_shift(op, dtype, *args)
+        if op in ("floordiv", "mod") and args[0].low >= 0 and args[1].low > 0:
+            # Unsigned, it needs no correction for signs, and by a constant it is a product.
+            unsigned = _UNSIGNED.get(kind, kind)
+            args = [self.convert(arg, unsigned) for arg in args]
+            result = self._operation(
+                "div" if op == "floordiv" else "rem", unsigned, args, None, bounds
+            )
+        else:
+            args = [self.convert(arg, kind) for arg in args]
+            result = self._operation(op, kind, args, WRAPS if wraps else None, bounds)
+        return self.convert(result, container(dtype, bounds))
+
+    def _simplified(self, op: str, dtype: str, args: Sequence[Value]) -> Value | None:
+        left, right = args[0], args[-1]
+        if op in ("minimum", "maximum") and (left.high <= right.low or right.high <= left.low):
+            return left if (left.high <= right.low) == (op == "minimum") else right
+        if op == "abs" and left.low >= 0:
+            return left
+        if len(args) == 1 or right.op != "const":
+            return None
+        number = right.detail
+        if _NEUTRAL.get(op) == number:
+            return left
+        if op in ("floordiv", "mod") and number > 0:
+            if number.bit_count() == 1:
+                amount = number.bit_length() - 1 if op == "floordiv" else number - 1
+                return self._integer(
+                    "shr" if op == "floordiv" else "and", dtype, (left, self.integer(amount))
+                )
+            periods = -(left.low // number)
+            if periods > 0 and dtypes.holds("int32", 0, left.high + periods * number):
+                raised = self._integer("add", "int32", (left, self.integer(periods * number)))
+                result = self._integer(op, "int32", (raised, right))
+                return self._integer(
+                    "sub", "int32", (result, self.integer(periods * (op != "mod")))
+                )
+        return None
+
+    def _oversized_shift(self, op: str, dtype: str, value: Value, count: Value) -> Value:
+        """As in NumPy, a count that is negative or too large shifts every bit out."""
+        last = self.integer(8 * dtypes.SIZE[dtype] - 1)
+        within = self.all(
+            [self._compare("le", self.integer(0), count), self._compare("le", count, last)]
+        )
+        safe = self.convert(self._integer("and", dtype, (count, last)), dtype)
+        exact = ranges.unwrapped(op, dtype, [(value.low, value.high), (safe.low, safe.high)])
+        bounds = ranges.wrapped(exact, dtype)
+        detail = WRAPS if bounds != exact else None
+        shifted = self._operation(op, dtype, (self.convert(value, dtype), safe), detail, bounds)
+        negative = self._compare("lt", value, self.integer(0)) if op == "shr" else self.false
+        return self.where(within, shifted, self.where(negative, self.integer(-1), self.integer(0)))
+
+    def _cast(self, op: str, dtype: str, value: Value) -> Value:
+        if value.dtype == dtype:
+            return value
+        if value.dtype == "float16" and dtype != "float32":
+            return self._cast(op, dtype, self._cast("cast", "float32", value))
+        if dtype == "bool":
+            return self.apply("ne", dtype, value, self.literal(value.dtype, 0))
+        if value.dtype == "bool":
+            return self.where(value, self.literal(dtype, 1), self.literal(dtype, 0))
+        if dtype == "float16" and value.dtype in dtypes.INTEGERS:
+            value = self._cast("cast", "float32", value)
+        if dtype in dtypes.FLOATS or value.dtype in dtypes.FLOATS:
+            return self._operation("cast" if dtype in dtypes.FLOATS else op, dtype, (value,))
+        low, high = dtypes.RANGE[dtype]
+        if op == "saturate":
+            wide = dtypes.widened(value.dtype)
+            if value.low < low:
+                value = self._integer("maximum", wide, (value, self.integer(low)))
+            if value.high > high:
+                value = self._integer("minimum", wide, (value, self.integer(high)))
+        if value.op == "const":
+            return self.integer((value.detail - low) % (high - low + 1) + low)
+        return value if dtypes.holds(dtype, value.low, value.high) else self.convert(value, dtype)

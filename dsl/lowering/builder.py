@@ -1,0 +1,131 @@
+"""Makes values, each only once, and the statements and blocks around them."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.ranges import Range
+from tilecl.dsl.lowering.code import (
+    Assign,
+    Barrier,
+    Block,
+    For,
+    If,
+    Keep,
+    Let,
+    Statement,
+    Value,
+    Variable,
+)
+
+
+class Builder:
+    def __init__(self) -> None:
+        self.root = self.block = Block()
+        #: Results that hold until the current block closes.
+        self.memo: dict[Any, Any] = {}
+        #: The last barrier.
+        self.epoch: Value | None = None
+        self._values: dict[Any, Value] = {}
+        self._count = 0
+        self.true, self.false = self.const("bool", True), self.const("bool", False)
+
+    def value(
+        self,
+        op: str,
+        dtype: str,
+        width: int,
+        args: Sequence[Value] = (),
+        detail: Any = None,
+        bounds: Range | None = None,
+    ) -> Value:
+        args = tuple(args)
+        # repr tells 0.0 from -0.0, and finds a NaN again.
+        key = (op, dtype, width, args, repr(detail) if op == "const" else detail)
+        found = self._values.get(key)
+        if found is None:
+            scope = self.root
+            for arg in args:
+                if arg.scope.depth > scope.depth:
+                    scope = arg.scope
+            found = self._values[key] = self._new(op, dtype, width, args, detail, scope, bounds)
+        return found
+
+    def _new(
+        self,
+        op: str,
+        dtype: str,
+        width: int,
+        args: tuple[Value, ...],
+        detail: Any,
+        scope: Block,
+        bounds: Range | None,
+    ) -> Value:
+        self._count += 1
+        low, high = bounds or dtypes.RANGE.get(dtype, (0, 0))
+        return Value(op, dtype, width, args, detail, scope, self._count, low, high)
+
+    def const(self, dtype: str, number: ir.Number, width: int = 1) -> Value:
+        if dtype in dtypes.FLOATS:
+            return self.value("const", dtype, width, (), float(number))
+        return self.value("const", dtype, width, (), int(number), (int(number), int(number)))
+
+    def name(self, hint: str, dtype: str, width: int = 1, bounds: Range | None = None) -> Value:
+        """A value that the current block defines."""
+        return self._new("name", dtype, width, (), hint, self.block, bounds)
+
+    def emit(self, statement: Statement) -> None:
+        self.block.statements.append(statement)
+
+    def pinned(self, hint: str, source: Value, bounds: Range) -> Value:
+        """A copy of an integer whose bounds are known to be tighter in the current block."""
+        value = self.name(hint, source.dtype, source.width, bounds)
+        self.emit(Let(value, source))
+        return value
+
+    def declare(self, hint: str, value: Value) -> Variable:
+        variable = Variable(hint, value.dtype, value.width)
+        self.emit(Assign(variable, value, declares=True))
+        return variable
+
+    def read(self, variable: Variable, bounds: Range | None = None) -> Value:
+        value = self.name("", variable.dtype, variable.width, bounds)
+        self.emit(Let(value, variable))
+        return value
+
+    def keep(self, values: Sequence[Value]) -> None:
+        self.emit(Keep(tuple(values)))
+
+    def barrier(self) -> None:
+        self.epoch = self.name("", "bool")
+        self.emit(Barrier(self.epoch))
+
+    @contextmanager
+    def loop(self, hint: str, start: Value, stop: Value) -> Iterator[Value]:
+        body = Block(self.block.depth + 1)
+        dtype = "int32" if dtypes.holds("int32", start.low, stop.high) else "int64"
+        with self._inside(body):
+            index = self.name(hint, dtype, bounds=(start.low, stop.high - 1))
+            yield index
+        self.emit(For(index, start, stop, body))
+
+    @contextmanager
+    def branch(self) -> Iterator[Block]:
+        """A block for `choose`, whose condition need not be known until it has been written."""
+        body = Block(self.block.depth + 1, conditional=True)
+        with self._inside(body):
+            yield body
+
+    def choose(self, condition: Value, body: Block, otherwise: Block | None = None) -> None:
+        body.conditional = condition is not self.true
+        self.emit(If(condition, body, otherwise if body.conditional else None))
+
+    @contextmanager
+    def _inside(self, block: Block) -> Iterator[None]:
+        outer, known, epoch = self.block, len(self.memo), self.epoch
+        self.block = block
+        yield
+        self.block, self.epoch = outer, epoch
+        while len(self.memo) > known:
+            self.memo.popitem()

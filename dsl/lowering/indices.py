@@ -1,0 +1,116 @@
+"""Affine forms as values and as conditions, and integer values as forms."""
+
+from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.affine import Affine, Atom, Div, Extreme, Mod, Var
+from tilecl.dsl.lowering.arithmetic import Arithmetic
+from tilecl.dsl.lowering.code import Value
+
+
+class Indices(Arithmetic):
+    """The source of each variable in these forms is a `Value`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._variables: dict[Value, Affine] = {}
+        self._indices: dict[Affine, Value] = {}
+        self._conditions: dict[Affine, Value] = {}
+        #: Forms that some mask or clamp would rather knew to be at least 0.
+        self.wishes: dict[Affine, None] = {}
+
+    def form(self, value: Value) -> Affine:
+        if value not in self._variables:
+            self._variables[value] = Affine.of(Var(value.low, value.high, value))
+        return self._variables[value]
+
+    def named(self, hint: str, form: Affine) -> Affine:
+        """The same number, from one variable that the code shows under a name."""
+        if not form.terms:
+            return form
+        value = self.index((form - form.constant) // form.step)
+        value.hint = value.hint or hint
+        return self.form(value) * form.step + form.constant
+
+    def lane(self, width: int) -> Affine:
+        """The number of each lane of a vector."""
+        return self.form(self.vector([self.integer(lane) for lane in range(width)]))
+
+    def index(self, form: Affine) -> Value:
+        if form not in self._indices:
+            if form.terms and form.constant:
+                value = self._plus(
+                    self.index(form.symbolic), self.integer(abs(form.constant)), form.constant
+                )
+            else:
+                value = self.integer(form.constant)
+                terms = [(self._atom(atom), factor) for atom, factor in form.terms.items()]
+                # What changes least often comes first, so that loops need not add it again.
+                terms.sort(key=lambda term: (term[0].width, term[0].scope.depth, term[0].serial))
+                for atom, factor in terms:
+                    scaled = self.apply("mul", "int64", atom, self.integer(abs(factor)))
+                    value = self._plus(value, scaled, factor)
+            self._indices[form] = value
+        return self._indices[form]
+
+    def _plus(self, left: Value, right: Value, sign: int) -> Value:
+        return self.apply("add" if sign > 0 else "sub", "int64", left, right)
+
+    def _atom(self, atom: Atom) -> Value:
+        match atom:
+            case Div(inner, divisor) | Mod(inner, divisor):
+                op = "floordiv" if isinstance(atom, Div) else "mod"
+                return self.apply(op, "int64", self.index(inner), self.integer(divisor))
+            case Extreme(op, left, right):
+                self.wishes[_likelier(left - right)] = None
+                return self.apply(op, "int64", self.index(left), self.index(right))
+        assert isinstance(atom.source, Value)
+        return atom.source
+
+    def nonnegative(self, form: Affine) -> Value:
+        """Whether a form is at least 0. Forms that always agree on that give the same value."""
+        if form.low >= 0 or form.high < 0:
+            return self.const("bool", form.low >= 0)
+        if form not in self._conditions:
+            self.wishes[_likelier(form)] = None
+            reduced = form // form.step
+            bound = self.integer(reduced.constant)
+            if all(factor < 0 for factor in reduced.terms.values()):
+                condition = self.apply("le", "bool", self.index(-reduced.symbolic), bound)
+            else:
+                least = self.integer(-reduced.constant)
+                condition = self.apply("le", "bool", least, self.index(reduced.symbolic))
+            self._conditions[form] = condition
+        return self._conditions[form]
+
+    def below(self, form: Affine, extent: int) -> Value:
+        return self.nonnegative(-form + (extent - 1))
+
+    def inside(self, form: Affine, extent: int) -> Value:
+        return self.all([self.nonnegative(form), self.below(form, extent)])
+
+    def lanes_of(self, atom: Atom) -> int:
+        return max(_source(variable).width for variable in affine.variables(atom))
+
+    def width_of(self, form: Affine) -> int:
+        return max(map(self.lanes_of, form.terms), default=1)
+
+    def settled(self, form: Affine, depth: int) -> Affine:
+        """The least that a form can be, in terms of the scalars known at a block's depth."""
+        known = {
+            atom: factor
+            for atom, factor in form.terms.items()
+            if all(
+                _source(v).scope.depth <= depth and _source(v).width == 1
+                for v in affine.variables(atom)
+            )
+        }
+        return Affine(0, known) + (form - Affine(0, known)).low
+
+
+def _source(variable: Var) -> Value:
+    assert isinstance(variable.source, Value)
+    return variable.source
+
+
+def _likelier(form: Affine) -> Affine:
+    """A form or its complement: whichever is at least 0 over more of its range."""
+    return form if form.high >= -form.low else -form - 1

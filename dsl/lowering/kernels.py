@@ -1,0 +1,65 @@
+"""The pass order: from a plan to a kernel in the loop IR, ready to print."""
+
+from collections.abc import Collection, Sequence
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.lowering.code import Kernel, Memory
+from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.joining import join_accesses
+from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.placement import order_values, place_values
+from tilecl.dsl.lowering.reductions import Reducer
+from tilecl.dsl.lowering.staging import Stager
+from tilecl.dsl.lowering.stores import write_stores
+from tilecl.dsl.lowering.sweeps import Element, Sweeper
+from tilecl.dsl.lowering.tiles import Tiles
+from tilecl.dsl.schedule.plan import Plan, Sweep
+
+
+def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kernel:
+    code, loop, forms = Emitter(), plan.loop, Forms()
+    memories = _memories(loop, misaligned)
+    scalars = {
+        node: code.name(node.name, _stored_type(node.dtype))
+        for node in loop.nodes
+        if isinstance(node, ir.Scalar)
+    }
+    evaluator = Evaluator(code, loop, memories, scalars)
+    tiles = Tiles(code, plan, limits.ptx and not limits.cpu)
+
+    def body(outputs: Sequence[Element], sweeps: Sequence[Sweep]) -> None:
+        if plan.staging:
+            Stager(tiles, evaluator, outputs).run()
+        part = outputs[0].point[plan.part] if plan.part else Affine()
+        sweeper = Sweeper(code, sweeps, tiles.team, part)
+        write_stores(loop, Reducer(evaluator, sweeper, forms), outputs)
+
+    tiles.run(body)
+    if plan.joined:
+        join_accesses(code, code.root)
+    place_values(code.root)
+    order_values(code.root, plan.early_loads)
+    return Kernel(code.root, [*memories.values(), *code.locals.values()], scalars, plan.local_size)
+
+
+def _memories(loop: ir.Loop, misaligned: Collection[ir.Buffer]) -> dict[ir.Buffer, Memory]:
+    written = [store.buffer for store in loop.stores]
+    read = [node.buffer for node in loop.nodes if isinstance(node, ir.Load)]
+    return {
+        buffer: Memory(
+            buffer.name,
+            _stored_type(buffer.dtype),
+            *buffer.reach,
+            buffer,
+            aligned=buffer not in misaligned,
+            written=buffer in written,
+        )
+        for buffer in (*read, *written)
+    }
+
+
+def _stored_type(dtype: str) -> str:
+    return "uint8" if dtype == "bool" else dtype

@@ -1,0 +1,188 @@
+"""Reductions: those over the same spans, at all of a work-item's points, share their loops."""
+
+import functools
+from collections.abc import Sequence
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.lowering.code import Value
+from tilecl.dsl.lowering.evaluation import Evaluator, Point
+from tilecl.dsl.lowering.sweeps import (
+    Accumulator,
+    Element,
+    State,
+    Step,
+    Sweeper,
+    Trip,
+    carrying,
+    crossed,
+    flattened,
+)
+from tilecl.dsl.schedule.plan import ceil_div
+from tilecl.dsl.schedule.staging import factors
+
+#: A float accumulator takes this many trips, and is then added to one of the level above. So the
+#: error of a sum grows with the logarithm of its length.
+_BLOCK = 64
+
+#: A sum of products up to this long is one chain of multiply-adds.
+_CHAIN = 8192
+
+
+class Reducer:
+    def __init__(self, evaluator: Evaluator, sweeper: Sweeper, forms: Forms) -> None:
+        self.evaluator, self.sweeper, self.forms = evaluator, sweeper, forms
+        self._levels: dict[tuple[ir.Expr, frozenset[ir.Axis]], dict[ir.Reduce, int]] = {}
+
+    def prepare(self, roots: Sequence[ir.Expr], points: Sequence[Point]) -> list[Value]:
+        """Computes the reductions under `roots` that need no axis beyond those of the points."""
+        levels = self._ready(roots, frozenset(points[0]))
+        batches: dict[object, dict[object, tuple[ir.Reduce, Point]]] = {}
+        for node in sorted(levels, key=levels.__getitem__):
+            jobs = batches.setdefault((levels[node], frozenset(node.over)), {})
+            for point in points:
+                if not self.evaluator.provided(node, point):
+                    jobs[self.evaluator.key(node, point)] = (node, point)
+        return [
+            v for jobs in batches.values() if jobs for v in _Batch(self, [*jobs.values()]).run()
+        ]
+
+    def _ready(self, roots: Sequence[ir.Expr], bound: frozenset[ir.Axis]) -> dict[ir.Reduce, int]:
+        """Those reductions, each with a level above the levels of those that it needs."""
+        levels: dict[ir.Reduce, int] = {}
+        for root in roots:
+            if (root, bound) not in self._levels:
+                found: dict[ir.Reduce, int] = {}
+                for node in ir.walk([root], lambda node: not isinstance(node, ir.Reduce)):
+                    if isinstance(node, ir.Reduce):
+                        inner = self._ready(node.operands, bound.difference(node.over))
+                        found |= inner
+                        if bound.issuperset(node.axes):
+                            found[node] = 1 + max(inner.values(), default=0)
+                self._levels[root, bound] = found
+            levels |= self._levels[root, bound]
+        return levels
+
+
+class _Batch:
+    """Its state is every part of every job's partial result, in one list."""
+
+    def __init__(self, reducer: Reducer, jobs: list[tuple[ir.Reduce, Point]]) -> None:
+        self._reducer, self._jobs = reducer, jobs
+        self._evaluator, self._code = reducer.evaluator, reducer.evaluator.code
+        self._nodes = list(dict.fromkeys(node for node, _ in jobs))
+        over = self._nodes[0].over
+        self._sweeps = reducer.sweeper.of(over)
+        self._width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
+        self._units = {span: Affine() for span in over if span.extent == 1}
+        self._chained = volume(over) <= _CHAIN and all(map(factors, self._nodes))
+        self._inexact = any(
+            v.dtype in dtypes.FLOATS and n.op not in ("minimum", "maximum")
+            for n in self._nodes
+            for v in n.values
+        )
+        self._identity = [self._evaluator.value(v, {}) for node, _ in jobs for v in node.identity]
+
+    def run(self) -> list[Value]:
+        code, team = self._code, self._reducer.sweeper.team
+        state = self._reducer.sweeper.run(self._sweeps, self._leaf, self._loop, None)
+        assert state
+        width = self._width
+        while width > 1:
+            whole = [code.splat(value, width) for value in state]
+            width //= 2
+            low, high = ([code.lanes(v, range(n, n + width)) for v in whole] for n in (0, width))
+            state = self._joined(low, high)
+        if any(sweep.team > 1 for sweep in self._sweeps):
+            purposes = [
+                (node, part, sum(other is node for other, _ in self._jobs[:place]))
+                for place, (node, _) in enumerate(self._jobs)
+                for part in range(len(node.values))
+            ]
+            for round in team.rounds():
+                held = [k.holding(code, v) for k, v in zip(self._kinds(1), state, strict=True)]
+                peers = team.meet(round, held, purposes)
+                state = functools.reduce(self._joined, [peer.values for peer in peers])
+        for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
+            self._evaluator.provide(node, point, *parts)
+        return state
+
+    def _kinds(self, width: int) -> list[Accumulator]:
+        return [
+            Accumulator(
+                value.dtype,
+                max(width, self._evaluator.lanes(node, point)),
+                self._reducer.forms.partial_range(node, n)
+                if value.dtype in dtypes.INTEGERS
+                else None,
+            )
+            for node, point in self._jobs
+            for n, value in enumerate(node.values)
+        ]
+
+    def _by_job(self, state: Sequence[Value]) -> list[list[Value]]:
+        values = iter(state)
+        return [[next(values) for _ in node.values] for node, _ in self._jobs]
+
+    def _joined(self, left: State, right: list[Value]) -> list[Value]:
+        if left is None:
+            return right
+        sides = zip(self._jobs, self._by_job(left), self._by_job(right), strict=True)
+        return [v for (node, _), a, b in sides for v in self._evaluator.combined(node, a, b)]
+
+    def _loop(
+        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
+    ) -> State:
+        kinds = self._kinds(self._width)
+        if self._chained or not self._inexact:
+            return carrying(self._code, name, start, stop, kinds, trip, state or self._identity)
+        if most > 2 * _BLOCK:
+            size = _BLOCK
+            while size * 2 * _BLOCK < most:
+                size *= _BLOCK
+
+            def block(number: Affine, state: State) -> State:
+                first = start + number * size
+                return self._loop(
+                    name, first, affine.minimum(first + size, stop), size, trip, state
+                )
+
+            blocks = ceil_div(most, size)
+            return self._loop(f"{name}_block", Affine(), Affine(blocks), blocks, block, state)
+        return self._joined(
+            state, carrying(self._code, name, start, stop, kinds, trip, self._identity)
+        )
+
+    def _leaf(self, chosen: list[list[Step]], state: State) -> State:
+        elements = crossed(self._code, [flattened(steps) for steps in chosen])
+        points = [[point | self._units | e.point for _, point in self._jobs] for e in elements]
+        for node in self._nodes:
+            own = [place for place, (other, _) in enumerate(self._jobs) if other is node]
+            self._reducer.prepare(node.values, [row[place] for row in points for place in own])
+        terms = [self._terms(element, row) for element, row in zip(elements, points, strict=True)]
+        if self._chained:
+            return functools.reduce(self._joined, terms, state)
+        # Innermost span first, so that neighbouring windows share the results of their rows.
+        for steps in chosen[::-1]:
+            count = sum(map(len, steps))
+            terms = [self._tree(terms[n : n + count]) for n in range(0, len(terms), count)]
+        return self._joined(state, terms[0])
+
+    def _terms(self, element: Element, points: list[Point]) -> list[Value]:
+        jobs = zip(self._jobs, points, strict=True)
+        values = [self._evaluator.value(v, point) for (node, _), point in jobs for v in node.values]
+        if element.mask is self._code.true:
+            return values
+        return [
+            self._code.where(element.mask, *pair)
+            for pair in zip(values, self._identity, strict=True)
+        ]
+
+    def _tree(self, terms: list[list[Value]]) -> list[Value]:
+        if len(terms) <= 8:
+            return functools.reduce(self._joined, terms)
+        half = len(terms) // 2
+        return self._joined(self._tree(terms[:half]), self._tree(terms[half:]))

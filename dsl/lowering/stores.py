@@ -1,0 +1,147 @@
+"""A tile's stores, with the spans that they run along and the scans on the way."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.accesses import updated_buffers
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.code import Value
+from tilecl.dsl.lowering.evaluation import Point
+from tilecl.dsl.lowering.reductions import Reducer
+from tilecl.dsl.lowering.sweeps import (
+    Accumulator,
+    Element,
+    State,
+    Step,
+    Trip,
+    carrying,
+    crossed,
+    flattened,
+)
+
+
+def write_stores(loop: ir.Loop, reducer: Reducer, outputs: Sequence[Element]) -> None:
+    in_place = bool(updated_buffers(loop))
+    roots = [node for store in loop.stores for node in store.operands]
+    results = reducer.prepare(roots, [output.point for output in outputs])
+    if in_place:
+        reducer.evaluator.code.keep(results)
+    for spans in dict.fromkeys(frozenset(store.spans) for store in loop.stores):
+        stores = [store for store in loop.stores if frozenset(store.spans) == spans]
+        _Stores(stores, reducer, outputs, in_place).run()
+
+
+class _Stores:
+    """Stores along the same spans. The state is each scan's sum so far, at each output."""
+
+    def __init__(
+        self, stores: list[ir.Store], reducer: Reducer, outputs: Sequence[Element], in_place: bool
+    ) -> None:
+        self._stores, self._reducer, self._in_place = stores, reducer, in_place
+        self._evaluator, self._code = reducer.evaluator, reducer.evaluator.code
+        self._roots = [node for store in stores for node in store.operands]
+        self._sweeps = reducer.sweeper.of(stores[0].spans)
+        self._shared = any(sweep.team > 1 for sweep in self._sweeps)
+        first = Element(
+            {span: Affine() for span in stores[0].spans},
+            self._code.true if self._shared else self._code.below(reducer.sweeper.team.member, 1),
+        )
+        self._outputs = crossed(self._code, [outputs, [first]])
+        self._scans = {
+            node: list(
+                {self._evaluator.key(node, o.point): o.point for o in self._outputs}.values()
+            )
+            for node in ir.walk(self._roots)
+            if isinstance(node, ir.Scan)
+        }
+        self._kinds = [self._kind(scan, p) for scan, points in self._scans.items() for p in points]
+
+    def run(self) -> None:
+        zeros = [self._code.literal(kind.dtype, 0) for kind in self._kinds]
+        self._reducer.sweeper.run(self._sweeps, self._leaf, self._loop, zeros)
+
+    def _kind(self, scan: ir.Scan, point: Point) -> Accumulator:
+        bounds = self._reducer.forms.range(scan) if scan.dtype in dtypes.INTEGERS else None
+        return Accumulator(scan.dtype, self._evaluator.lanes(scan, point), bounds)
+
+    def _loop(
+        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
+    ) -> State:
+        return carrying(self._code, name, start, stop, self._kinds, trip, state or [])
+
+    def _leaf(self, chosen: list[list[Step]], state: State) -> State:
+        code, evaluator = self._code, self._evaluator
+        elements = crossed(code, [self._outputs, *(flattened(steps) for steps in chosen)])
+        self._reducer.prepare(self._roots, [element.point for element in elements])
+        before = iter(state or [])
+        steps = chosen[0] if chosen else [[Element({}, code.true)]]
+        after = [
+            total
+            for scan, points in self._scans.items()
+            for total in self._scan(scan, points, steps, [next(before) for _ in points])
+        ]
+        writes = [
+            (
+                store,
+                [evaluator.index(i, e.point) for i in store.indices],
+                evaluator.value(store.value, e.point),
+                e.mask,
+            )
+            for store in self._stores
+            for e in elements
+        ]
+        if self._in_place:
+            indices = [code.index(index.symbolic) for write in writes for index in write[1]]
+            code.keep([*(write[2] for write in writes), *indices, *after])
+        for store, forms, value, mask in writes:
+            code.store_element(evaluator.memories[store.buffer], forms, value, mask, store.combine)
+        return after
+
+    def _scan(
+        self, scan: ir.Scan, points: list[Point], steps: list[Step], before: list[Value]
+    ) -> list[Value]:
+        """Provides the scan at each element of the steps, and gives its sums after them."""
+        code, evaluator = self._code, self._evaluator
+        add = functools.partial(code.apply, "add", scan.dtype)
+        zero = code.literal(scan.dtype, 0)
+        runs = [(point, step) for point in points for step in steps]
+        sums = [
+            list(
+                itertools.accumulate(
+                    (
+                        code.where(e.mask, evaluator.value(scan.value, point | e.point), zero)
+                        for e in step
+                    ),
+                    add,
+                )
+            )
+            for point, step in runs
+        ]
+        totals = [run[-1] for run in sums]
+        #: The sum of each step over the members that come before this one.
+        earlier: list[list[Value]] = [[] for _ in runs]
+        team = self._reducer.sweeper.team
+        for round in team.rounds() if self._shared else ():
+            held = [
+                self._kind(scan, p).holding(code, v) for (p, _), v in zip(runs, totals, strict=True)
+            ]
+            peers = team.meet(round, held, [(scan, place) for place in range(len(runs))])
+            for place in range(len(runs)):
+                totals[place] = functools.reduce(add, [peer.values[place] for peer in peers])
+                earlier[place] += [
+                    code.where(peer.earlier, peer.values[place], zero)
+                    for peer in peers
+                    if peer.earlier.high
+                ]
+        after = list(before)
+        for place, (point, step) in enumerate(runs):
+            row = place // len(steps)
+            start = functools.reduce(add, [*earlier[place], after[row]])
+            for element, partial in zip(step, sums[place], strict=True):
+                # A masked element may stand at a live one's point, and must not replace it.
+                if not evaluator.provided(scan, point | element.point):
+                    evaluator.provide(scan, point | element.point, add(start, partial))
+            after[row] = add(after[row], totals[place])
+        return after

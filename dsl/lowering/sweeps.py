@@ -1,0 +1,150 @@
+"""Running through spans: loops outside, unrolled steps inside, and what is left over after."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.analysis.ranges import Range
+from tilecl.dsl.lowering.arithmetic import container
+from tilecl.dsl.lowering.code import Assign, Value
+from tilecl.dsl.lowering.evaluation import Point
+from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.teams import Team
+from tilecl.dsl.schedule.plan import Sweep
+
+
+@dataclass(frozen=True)
+class Element:
+    """A point that is always in range, and whether it counts."""
+
+    point: Point
+    mask: Value
+
+
+@dataclass(frozen=True)
+class Accumulator:
+    """The type of a value that a loop carries."""
+
+    dtype: str
+    width: int
+    bounds: Range | None = None
+
+    def holding(self, code: Emitter, value: Value) -> Value:
+        dtype = container(self.dtype, self.bounds) if self.bounds else self.dtype
+        return code.splat(code.convert(value, dtype), self.width)
+
+
+#: Neighbouring elements that a work-item takes together.
+Step: TypeAlias = list[Element]
+State: TypeAlias = list[Value] | None
+#: Writes the code for the unrolled steps of each span.
+Leaf: TypeAlias = Callable[[list[list[Step]], State], State]
+Trip: TypeAlias = Callable[[Affine, State], State]
+#: Writes a loop, from its name, its start, its stop, the most trips that it makes, and its body.
+Looper: TypeAlias = Callable[[str, Affine, Affine, int, Trip, State], State]
+
+
+@dataclass(frozen=True)
+class Sweeper:
+    code: Emitter
+    sweeps: Sequence[Sweep]
+    team: Team
+    #: Which part of a split span this tile takes.
+    part: Affine
+
+    def of(self, spans: Sequence[ir.Axis]) -> list[Sweep]:
+        return [sweep for sweep in self.sweeps if sweep.dim.axes[0] in spans]
+
+    def run(self, sweeps: Sequence[Sweep], leaf: Leaf, looper: Looper, state: State) -> State:
+        def nest(chosen: list[list[Step]], state: State) -> State:
+            if len(chosen) == len(sweeps):
+                return leaf(chosen, state)
+            sweep = sweeps[len(chosen)]
+
+            def trip(number: Affine, state: State) -> State:
+                first = number * sweep.unroll
+                return nest(
+                    [*chosen, [self._step(sweep, first + n) for n in range(sweep.unroll)]], state
+                )
+
+            if sweep.trips:
+                share = sweep.trips_per_part
+                start = self.part * share if sweep.parts > 1 else Affine()
+                stop = affine.minimum(start + share, sweep.trips)
+                state = looper(sweep.dim.name, start, stop, share, trip, state)
+            rest = self._rest(sweep)
+            return nest([*chosen, rest], state) if rest else state
+
+        return nest([], state)
+
+    def _step(self, sweep: Sweep, number: Affine, mask: Value | None = None) -> Step:
+        vector = number * sweep.team + (self.team.member if sweep.team > 1 else 0)
+        vectors = sweep.dim.extent // sweep.width
+        mask = self.code.all([mask or self.code.true, self.code.below(vector, vectors)])
+        first = affine.minimum(vector, vectors - 1) * sweep.width
+        if sweep.simd:
+            return [Element(sweep.dim.bind(first + self.code.lane(sweep.width)), mask)]
+        return [Element(sweep.dim.bind(first + lane), mask) for lane in range(sweep.width)]
+
+    def _rest(self, sweep: Sweep) -> list[Step]:
+        """The steps after the last trip. They are the last part's."""
+        code, extent = self.code, sweep.dim.extent
+        mine = code.nonnegative(self.part - self.part.high) if sweep.parts > 1 else code.true
+        vectors, odd = divmod(extent, sweep.width)
+        numbers = range(sweep.trips * sweep.unroll, -(-vectors // sweep.team))
+        steps = [self._step(sweep, Affine(number), mine) for number in numbers]
+        member = self.team.member if sweep.team > 1 else Affine()
+        if odd and sweep.simd:
+            # The last vector is shifted inwards, and its first lanes have been counted.
+            lane = code.lane(sweep.width)
+            new = code.nonnegative(lane - (sweep.width - odd))
+            mask = code.all([mine, code.below(member, 1), new])
+            return [*steps, [Element(sweep.dim.bind(lane + (extent - sweep.width)), mask)]]
+        for first in range(extent - odd, extent, sweep.team):
+            mask = code.all([mine, code.below(member + first, extent)])
+            steps.append(
+                [Element(sweep.dim.bind(affine.minimum(member + first, extent - 1)), mask)]
+            )
+        return steps
+
+
+def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element]:
+    """Each choice of one element from every factor, in row-major order."""
+    elements = []
+    for choice in itertools.product(*factors):
+        point = {axis: index for element in choice for axis, index in element.point.items()}
+        masks = [element.mask for element in choice if element.mask is not code.true]
+        elements.append(Element(point, code.all(masks)))
+    return elements
+
+
+def flattened(steps: Sequence[Step]) -> list[Element]:
+    return [element for step in steps for element in step]
+
+
+def carrying(
+    code: Emitter,
+    name: str,
+    start: Affine,
+    stop: Affine,
+    kinds: Sequence[Accumulator],
+    trip: Trip,
+    state: Sequence[Value],
+) -> list[Value]:
+    """A loop whose trips hand values on. Gives those of the last."""
+    variables = [code.declare("acc", k.holding(code, v)) for k, v in zip(kinds, state, strict=True)]
+
+    def read() -> list[Value]:
+        return [code.read(v, kind.bounds) for v, kind in zip(variables, kinds, strict=True)]
+
+    with code.loop(name, code.index(start), code.index(stop)) as index:
+        results = trip(code.form(index), read()) or []
+        results = [kind.holding(code, value) for kind, value in zip(kinds, results, strict=True)]
+        code.keep(results)
+        for variable, value in zip(variables, results, strict=True):
+            code.emit(Assign(variable, value))
+    return read()

@@ -1,0 +1,222 @@
+"""Which outputs a work-item makes: its place in the grid, ragged ends, and borders."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from math import gcd
+from typing import TypeAlias
+
+from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.code import Block, Value
+from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.sweeps import Element, crossed
+from tilecl.dsl.lowering.teams import Team
+from tilecl.dsl.schedule.plan import Plan, Sweep, Tiling, ceil_div
+
+#: Writes the code for some outputs, given how to sweep each span.
+Body: TypeAlias = Callable[[Sequence[Element], Sequence[Sweep]], None]
+
+
+def start_of(tiling: Tiling, tile: Affine) -> Affine:
+    """A tile's first index. A last tile that would stick out is shifted inwards."""
+    unit = gcd(tiling.size, tiling.dim.extent)
+    last = (tiling.dim.extent - tiling.size) // unit
+    return affine.minimum(tile * (tiling.size // unit), last) * unit
+
+
+@dataclass(frozen=True)
+class Tiles:
+    code: Emitter
+    plan: Plan
+    ptx: bool
+
+    def query(self, function: str, axis: int, count: int) -> Affine:
+        value = self.code.value("query", "int32", 1, (), f"{function}({axis})", (0, count - 1))
+        return self.code.form(value)
+
+    def local_id(self, axis: int) -> Affine:
+        return self.query("get_local_id", axis, self.plan.local_size[axis])
+
+    def group_id(self, axis: int) -> Affine:
+        return self.query("get_group_id", axis, self.plan.groups[axis])
+
+    @property
+    def team(self) -> Team:
+        stride = 1 if self.plan.team_adjacent else self.plan.group[0]
+        return Team(self.code, self.plan.team, self.local_id(0), stride, self.ptx)
+
+    def run(self, body: Body) -> None:
+        code, plan = self.code, self.plan
+        ids = [self._id(axis) for axis in range(len(plan.grid))]
+        live = code.all([code.below(*pair) for pair in zip(ids, plan.items, strict=True)])
+        if plan.cooperative:
+            # Spare work-items must reach the barriers: they repeat a tile, and store nothing.
+            self._items(
+                [affine.minimum(i, n - 1) for i, n in zip(ids, plan.items, strict=True)], live, body
+            )
+            return
+        with code.branch() as block:
+            ids = [
+                self._narrowed("item", i, 0, n - 1) for i, n in zip(ids, plan.items, strict=True)
+            ]
+            self._items(ids, code.true, body)
+        code.choose(live, block)
+
+    def _id(self, axis: int) -> Affine:
+        plan = self.plan
+        if not plan.cooperative and plan.global_size[axis] < 1 << 31:
+            return self.query("get_global_id", axis, plan.global_size[axis])
+        local, size = self.local_id(axis), plan.group[axis]
+        row = local // plan.team if plan.team_adjacent else local % size
+        return self.group_id(axis) * size + row
+
+    def _narrowed(self, hint: str, form: Affine, low: int, high: int) -> Affine:
+        """The same number, inside a branch where it is known to lie from `low` to `high`."""
+        if form.within(low, high):
+            return form
+        bounds = max(low, form.low), min(high, form.high)
+        return self.code.form(self.code.pinned(hint, self.code.index(form), bounds))
+
+    def _items(self, ids: Sequence[Affine], live: Value, body: Body) -> None:
+        code = self.code
+        tiles: dict[Tiling, Affine] = {}
+        with ExitStack() as loops:
+            for rest, tilings in zip(ids, self.plan.grid, strict=True):
+                for tiling in tilings[::-1]:
+                    rest, item = divmod(rest, tiling.items)
+                    tile, counts = loops.enter_context(self._serial(tiling, item))
+                    tiles[tiling], live = code.named(_hint(tiling), tile), code.all([live, counts])
+            self._tile({tiling: tiles[tiling] for tiling in self.plan.tilings}, live, body)
+
+    @contextmanager
+    def _serial(self, tiling: Tiling, item: Affine) -> Iterator[tuple[Affine, Value]]:
+        """Each tile that a work-item takes along a dimension, and whether it counts."""
+        code, first = self.code, item * tiling.serial
+        if tiling.serial == 1:
+            yield item, code.true
+        elif self.plan.cooperative:
+            with code.loop("turn", code.integer(0), code.integer(tiling.serial)) as turn:
+                tile = first + code.form(turn)
+                yield affine.minimum(tile, tiling.tiles - 1), code.below(tile, tiling.tiles)
+        else:
+            stop = affine.minimum(first + tiling.serial, tiling.tiles)
+            with code.loop(_hint(tiling), code.index(first), code.index(stop)) as index:
+                yield code.form(index), code.true
+
+    def _tile(self, tiles: dict[Tiling, Affine], live: Value, body: Body) -> None:
+        """Unrolled code, and beside it plain loops for the few tiles where that is not safe."""
+        code = self.code
+        whole = {tiling: (0, tiling.tiles - 2) for tiling in tiles if tiling.peeled}
+        demands: list[Affine] = []
+        code.demands = None if whole or self.plan.cooperative else demands
+        with code.branch() as unrolled:
+            self._bordered(self._within(tiles, whole), live, body)
+        code.demands = None
+        safe = code.all([self._holds(tiles, whole), *map(code.nonnegative, self._weakest(demands))])
+        if safe is code.false:
+            with code.branch() as unrolled:
+                self._bordered(tiles, live, body)
+            safe = code.true
+        code.choose(safe, unrolled, None if safe is code.true else self._one_by_one(tiles, body))
+
+    def _bordered(self, tiles: dict[Tiling, Affine], live: Value, body: Body) -> None:
+        code = self.code
+        starts = {t: code.named(_hint(t, "first"), start_of(t, tile)) for t, tile in tiles.items()}
+        if not self.plan.interior:
+            body(self._outputs(tiles, starts, live), self.plan.sweeps)
+            return
+        with code.branch() as border:
+            body(self._outputs(tiles, starts, live), self.plan.sweeps)
+        wishes = self._weakest(list(code.wishes))
+        inner = {t: found for t, start in starts.items() if (found := _interior(t, start, wishes))}
+        if not inner:
+            code.choose(code.true, border)
+            return
+        # The interior loads no more than the border's code would.
+        code.demands = None if code.demands is None else []
+        with code.branch() as interior:
+            narrowed = self._within(tiles, inner)
+            starts = {t: start_of(t, narrowed[t]) if t in inner else s for t, s in starts.items()}
+            body(self._outputs(narrowed, starts, live), self.plan.sweeps)
+        code.choose(self._holds(tiles, inner), interior, border)
+
+    def _within(
+        self, tiles: dict[Tiling, Affine], bounds: dict[Tiling, tuple[int, int]]
+    ) -> dict[Tiling, Affine]:
+        return tiles | {t: self._narrowed(_hint(t), tiles[t], *pair) for t, pair in bounds.items()}
+
+    def _holds(self, tiles: dict[Tiling, Affine], bounds: dict[Tiling, tuple[int, int]]) -> Value:
+        return self.code.all(
+            [self.code.inside(tiles[t] - low, high - low + 1) for t, (low, high) in bounds.items()]
+        )
+
+    def _weakest(self, forms: Sequence[Affine]) -> list[Affine]:
+        """Forms of the tile alone. Where these are at least 0, all of `forms` are."""
+        least: dict[Affine, int] = {}
+        for form in forms:
+            settled = self.code.settled(form, self.code.block.depth)
+            least[settled.symbolic] = min(
+                least.get(settled.symbolic, settled.constant), settled.constant
+            )
+        return [symbolic + constant for symbolic, constant in least.items()]
+
+    def _outputs(
+        self, tiles: dict[Tiling, Affine], starts: dict[Tiling, Affine], live: Value
+    ) -> list[Element]:
+        code = self.code
+        scatters = any(store.combine for store in self.plan.loop.stores)
+        units = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
+        factors = [[Element(units, live)]]
+        for tiling, tile in tiles.items():
+            # Outputs that a shift repeats are stored once, unless their order is fixed anyway.
+            repeated = Affine()
+            if scatters or tiling.items > 1:
+                unit = gcd(tiling.size, tiling.dim.extent)
+                overhang = (tile * tiling.size + (tiling.size - tiling.dim.extent)) // unit
+                repeated = code.named("repeated", affine.maximum(overhang, 0)) * unit
+            elements = []
+            for first in range(0, tiling.size, tiling.lanes):
+                offset = code.lane(tiling.lanes) + min(first, tiling.size - tiling.lanes)
+                masks = [code.nonnegative(offset - repeated)]
+                masks += [code.nonnegative(offset - first)] * scatters
+                elements.append(Element(tiling.dim.bind(starts[tiling] + offset), code.all(masks)))
+            factors.append(elements)
+        return crossed(code, factors)
+
+    def _one_by_one(self, tiles: dict[Tiling, Affine], body: Body) -> Block:
+        code = self.code
+        point = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
+        # The parts of a split span must begin and end where they do in the unrolled code.
+        sweeps = [replace(s, simd=False) if s.parts > 1 else Sweep(s.dim) for s in self.plan.sweeps]
+        with code.branch() as block, ExitStack() as loops:
+            for tiling, tile in tiles.items():
+                index = tile * tiling.size
+                if tiling.size > 1:
+                    stop = affine.minimum(index + tiling.size, tiling.dim.extent)
+                    loop = code.loop(tiling.dim.name, code.index(index), code.index(stop))
+                    index = code.form(loops.enter_context(loop))
+                point |= tiling.dim.bind(index)
+            body([Element(point, code.true)], sweeps)
+        return block
+
+
+def _hint(tiling: Tiling, kind: str = "tile") -> str:
+    name = "_".join(axis.name for axis in tiling.dim.axes)
+    return name if tiling.size == 1 else f"{name}_{kind}"
+
+
+def _interior(tiling: Tiling, start: Affine, wishes: Sequence[Affine]) -> tuple[int, int] | None:
+    """The first and last of the full tiles at which wishes about `start` alone come true."""
+    if len(start.terms) != 1:
+        return None
+    ((atom, unit),) = start.terms.items()
+    low, high = 0, tiling.dim.extent - tiling.size
+    for wish in wishes:
+        if list(wish.terms) == [atom]:
+            if (factor := wish.terms[atom]) > 0:
+                low = max(low, ceil_div(-wish.constant, factor) * unit)
+            else:
+                high = min(high, wish.constant // -factor * unit)
+    first, last = ceil_div(low, tiling.size), high // tiling.size
+    return (first, last) if 0 <= last - first < tiling.tiles - 1 else None

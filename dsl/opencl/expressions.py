@@ -1,0 +1,183 @@
+"""Values of the loop IR as expressions of OpenCL C."""
+
+import math
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.lowering.code import WRAPS, Memory, Place, Value
+from tilecl.dsl.opencl.library import Library
+from tilecl.dsl.opencl.spelling import literal, mask_type, type_name
+
+#: How tightly an expression binds, from a choice to a name or a call.
+_CHOICE, _BITWISE, _COMPARISON, _SUM, _PRODUCT, _UNARY, _ATOM = range(7)
+
+_INFIX = {
+    "add": ("+", _SUM),
+    "sub": ("-", _SUM),
+    "mul": ("*", _PRODUCT),
+    "div": ("/", _PRODUCT),
+    "rem": ("%", _PRODUCT),
+    "and": ("&", _BITWISE),
+    "or": ("|", _BITWISE),
+    "xor": ("^", _BITWISE),
+    "shl": ("<<", _BITWISE),
+    "shr": (">>", _BITWISE),
+}
+_COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "isnan": "!="}
+
+
+class Expressions:
+    """With `exact`, no product is fused with a sum."""
+
+    def __init__(self, library: Library, exact: bool) -> None:
+        self._library, self._exact = library, exact
+        #: The values and memories that have a name in the code so far.
+        self.names: dict[Value | Memory, str] = {}
+
+    def text(self, value: Value, binding: int = _CHOICE) -> str:
+        if value in self.names:
+            return self.names[value]
+        text, own = self._expression(value)
+        return text if own >= binding else f"({text})"
+
+    def element(self, pointer: Value, place: Place, value: Value) -> str:
+        """What to read or assign to, for a scalar or an aligned vector."""
+        if not place.aligned:
+            return f"{self.text(pointer)}[{place.offset}]"
+        target = pointer_type(place.memory, type_name(value.dtype, value.width))
+        return f"*({target}){self.address(pointer, place, _UNARY)}"
+
+    def address(self, pointer: Value, place: Place, binding: int = _CHOICE) -> str:
+        if not place.offset:
+            return self.text(pointer)
+        text = f"{self.text(pointer)} {'+' if place.offset > 0 else '-'} {abs(place.offset)}"
+        return text if binding <= _SUM else f"({text})"
+
+    def _call(self, function: str, *args: Value) -> tuple[str, int]:
+        return f"{function}({', '.join(map(self.text, args))})", _ATOM
+
+    def _expression(self, value: Value) -> tuple[str, int]:
+        args, own = value.args, type_name(value.dtype, value.width)
+        match value.op:
+            case "const":
+                text = literal(value.dtype, value.detail, value.width)
+                return text, _UNARY if text[0] in "(-" else _ATOM
+            case "query":
+                return f"(int){value.detail}", _UNARY
+            case "pointer":
+                return f"{self.names[value.detail]} + {self.text(args[0], _PRODUCT)}", _SUM
+            case "load":
+                return self._load(value)
+            case "shuffle":
+                return f"{self._library.shuffle()}({self.text(args[0])}, {value.detail})", _ATOM
+            case "bits":
+                return self._call(f"as_{own}", *args)
+            case "vector" if value.dtype == "bool":
+                return f"({own})(-{self.text(args[0], _ATOM)})", _UNARY
+            case "vector":
+                return self._call(f"({own})", *args)[0], _UNARY
+            case "lanes":
+                text = f"{self.text(args[0], _ATOM)}.s{''.join(f'{n:x}' for n in value.detail)}"
+                return (
+                    (f"-{text}", _UNARY)
+                    if value.dtype == "bool" and value.width == 1
+                    else (text, _ATOM)
+                )
+            case "where":
+                return self._choice(value)
+            case "cast" | "saturate":
+                return self._conversion(value)
+            case op if op in _COMPARISONS:
+                left, right = (self.text(arg, _SUM) for arg in (args[0], args[-1]))
+                text = f"{left} {_COMPARISONS[op]} {right}"
+                if value.width > 1 and dtypes.SIZE[args[0].dtype] != 4:
+                    return f"convert_{own}({text})", _ATOM
+                return text, _COMPARISON
+        return self._float(value) if value.dtype in dtypes.FLOATS else self._integer(value)
+
+    def _load(self, value: Value) -> tuple[str, int]:
+        pointer, mask = value.args[:2]
+        place: Place = value.detail
+        if value.width > 1 and not place.aligned:
+            return f"vload{value.width}(0, {self.address(pointer, place)})", _ATOM
+        text = self.element(pointer, place, value)
+        if place.fill is None:
+            return text, _UNARY
+        return f"{self.text(mask, _COMPARISON)} ? {text} : {self.text(place.fill)}", _CHOICE
+
+    def _choice(self, value: Value) -> tuple[str, int]:
+        condition, left, right = (self.text(arg, _COMPARISON) for arg in value.args)
+        if value.args[0].width > 1 and mask_type(value.dtype, 1) != "int":
+            condition = f"convert_{mask_type(value.dtype, value.width)}({condition})"
+        text = f"{condition} ? {left} : {right}"
+        if value.width == 1 and value.dtype != "bool" and dtypes.SIZE[value.dtype] < 4:
+            return f"({type_name(value.dtype)})({text})", _UNARY
+        return text, _CHOICE
+
+    def _conversion(self, value: Value) -> tuple[str, int]:
+        (source,), library = value.args, self._library
+        own = type_name(value.dtype, value.width)
+        if source.dtype == "float16":
+            return self._call(library.function("from_half", value.dtype, value.width), source)
+        if value.dtype == "float16":
+            return self._call(library.function("to_half", source.dtype, value.width), source)
+        if source.dtype in dtypes.FLOATS and value.dtype not in dtypes.FLOATS:
+            rounds = value.op == "saturate"
+            return self._call(
+                library.to_integer(source.dtype, value.dtype, value.width, rounds), source
+            )
+        if value.width > 1:
+            return self._call(f"convert_{own}", source)
+        return f"({own}){self.text(source, _UNARY)}", _UNARY
+
+    def _float(self, value: Value) -> tuple[str, int]:
+        op, args, library = value.op, value.args, self._library
+        if op == "mul" and self._exact and library.ptx and value.width == 1:
+            return self._call(library.unfused_mul(value.dtype), *args)
+        if op in _INFIX or op == "neg":
+            return self._operator(value)
+        if op in ("maximum", "minimum"):
+            args = tuple(sorted(args, key=lambda arg: arg.op == "const"))
+            bounded = args[1].op == "const" and not math.isnan(args[1].detail)
+            if bounded and not library.has_ptx(value.dtype, value.width):
+                op = "at_least" if op == "maximum" else "at_most"
+            return self._call(library.function(op, value.dtype, value.width), *args)
+        if op in ("floordiv", "mod"):
+            return self._call(library.function(f"float_{op}", value.dtype, value.width), *args)
+        return self._call("fabs" if op == "abs" else op, *args)
+
+    def _integer(self, value: Value) -> tuple[str, int]:
+        op, args, own = value.op, value.args, type_name(value.dtype, value.width)
+        signed = value.dtype.startswith("int")
+        if op in ("maximum", "minimum"):
+            return self._call(op[:3], *args)
+        if op == "abs":
+            return f"as_{own}(abs({self.text(args[0])}))", _ATOM
+        if op in ("floordiv", "mod", "pow"):
+            kind = "integer" if op == "pow" else "signed" if signed else "unsigned"
+            return self._call(
+                self._library.function(f"{kind}_{op}", value.dtype, value.width), *args
+            )
+        if value.detail == WRAPS and signed and op in ("add", "sub", "mul", "neg", "shl"):
+            # Signed overflow is undefined.
+            unsigned = [f"as_u{own}({self.text(arg)})" for arg in args]
+            text = f"-{unsigned[0]}" if op == "neg" else f" {_INFIX[op][0]} ".join(unsigned)
+            return f"as_{own}({text})", _ATOM
+        return self._operator(value)
+
+    def _operator(self, value: Value) -> tuple[str, int]:
+        if value.op in ("neg", "not"):
+            logical = value.dtype == "bool" and value.width == 1
+            symbol = "-" if value.op == "neg" else "!" if logical else "~"
+            return f"{symbol}{self.text(value.args[0], _ATOM)}", _UNARY
+        symbol, binding = _INFIX[value.op]
+        left, right = (_PRODUCT, _PRODUCT) if binding == _BITWISE else (binding, binding + 1)
+        return (
+            f"{self.text(value.args[0], left)} {symbol} {self.text(value.args[1], right)}",
+            binding,
+        )
+
+
+def pointer_type(memory: Memory, element: str | None = None) -> str:
+    space = "__global" if memory.buffer else "__local"
+    constant = "const " if memory.buffer and not memory.written else ""
+    return f"{space} {constant}{element or type_name(memory.dtype)} *"

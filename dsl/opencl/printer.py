@@ -1,0 +1,132 @@
+"""A kernel of the loop IR as a function of OpenCL C, and a program as its source."""
+
+from collections.abc import Iterator, Sequence
+
+from tilecl.dsl.compiled import ALIGNMENT
+from tilecl.dsl.lowering.code import (
+    Assign,
+    Barrier,
+    Block,
+    For,
+    If,
+    Kernel,
+    Let,
+    Memory,
+    Statement,
+    Store,
+    Value,
+    Variable,
+)
+from tilecl.dsl.opencl.expressions import Expressions, pointer_type
+from tilecl.dsl.opencl.library import Library
+from tilecl.dsl.opencl.spelling import Names, type_name
+
+_INDENT = "    "
+
+
+def program_source(kernels: Sequence[str], library: Library, exact: bool) -> str:
+    pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in library.extensions]
+    pragmas += ["#pragma OPENCL FP_CONTRACT OFF"] * exact
+    sections = ["\n".join(pragmas), "\n".join(library.source), *kernels]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def has_offset(memory: Memory) -> bool:
+    return memory.buffer is not None and memory.buffer.role in ("argument", "output")
+
+
+class KernelPrinter:
+    """Its parameters are the buffers, each with its offset if it has one, then the scalars."""
+
+    def __init__(self, kernel: Kernel, library: Library, exact: bool) -> None:
+        self._kernel, self._library = kernel, library
+        self._expressions = Expressions(library, exact)
+        self._fresh = Names().fresh
+        self._variables: dict[Variable, str] = {}
+        self.names = self._expressions.names
+        self.names |= {memory: self._fresh(memory.name) for memory in kernel.memories}
+        self.names |= {value: self._fresh(value.detail) for value in kernel.scalars.values()}
+        self.offsets = {
+            m: self._fresh(f"{m.name}_offset") for m in kernel.memories if has_offset(m)
+        }
+
+    def source(self, name: str, state_group_size: bool) -> str:
+        kernel, names = self._kernel, self.names
+        parameters, opening = [], []
+        for memory in kernel.memories:
+            if memory.buffer is None:
+                array = f"{type_name(memory.dtype)} {names[memory]}[{memory.last + 1}]"
+                opening.append(f"__local {array} __attribute__((aligned({ALIGNMENT})));")
+                continue
+            parameters.append(f"{pointer_type(memory)}restrict {names[memory]}")
+            if memory in self.offsets:
+                parameters[-1] += f", long {self.offsets[memory]}"
+                opening.append(f"{names[memory]} += {self.offsets[memory]};")
+        parameters += [f"{type_name(v.dtype)} {names[v]}" for v in kernel.scalars.values()]
+        size = ", ".join(map(str, (*kernel.local_size, 1, 1)[:3]))
+        attribute = f"__attribute__((reqd_work_group_size({size})))\n" * state_group_size
+        head = f",\n{_INDENT}".join(parameters)
+        body = "".join(f"{_INDENT}{line}\n" for line in (*opening, *self._block(kernel.body)))
+        return f"{attribute}__kernel void {name}(\n{_INDENT}{head})\n{{\n{body}}}"
+
+    def _block(self, block: Block) -> list[str]:
+        known = len(self.names)
+        lines = [line for statement in block.statements for line in self._statement(statement)]
+        while len(self.names) > known:
+            self.names.popitem()
+        return lines
+
+    def _nested(self, block: Block) -> list[str]:
+        return [_INDENT + line for line in self._block(block)]
+
+    def _statement(self, statement: Statement) -> Iterator[str]:
+        text = self._expressions.text
+        match statement:
+            case Let(value, source):
+                given = (
+                    self._variables[source]
+                    if isinstance(source, Variable)
+                    else text(source or value)
+                )
+                yield f"{self._declaration(value)} = {given};"
+            case Assign(variable, value, declares):
+                if declares:
+                    self._variables[variable] = self._fresh(variable.name)
+                kind = f"{type_name(variable.dtype, variable.width)} " * declares
+                yield f"{kind}{self._variables[variable]} = {text(value)};"
+            case Store():
+                yield self._store(statement)
+            case For(index, start, stop, body):
+                declared, name = self._declaration(index), self.names[index]
+                yield f"for ({declared} = {text(start)}; {name} < {text(stop)}; {name}++) {{"
+                yield from (*self._nested(body), "}")
+            case If(body=body) if not body.conditional:
+                yield from self._block(body)
+            case If(condition, body, otherwise):
+                yield from (f"if ({text(condition)}) {{", *self._nested(body))
+                if otherwise:
+                    yield from ("} else {", *self._nested(otherwise))
+                yield "}"
+            case Barrier():
+                yield "barrier(CLK_LOCAL_MEM_FENCE);"
+
+    def _declaration(self, value: Value) -> str:
+        if value.op == "pointer":
+            self.names[value] = self._fresh("p")
+            return f"{pointer_type(value.detail)}{self.names[value]}"
+        self.names[value] = self._fresh(value.detail if value.op == "name" else value.hint)
+        return f"{type_name(value.dtype, value.width)} {self.names[value]}"
+
+    def _store(self, store: Store) -> str:
+        expressions, value, mask = self._expressions, store.value, store.mask
+        text, address = expressions.text(value), expressions.address(store.pointer, store.place)
+        if store.combine:
+            line = f"{self._library.atomic(store.combine, value.dtype)}({address}, {text});"
+        elif mask and mask.width > 1:
+            function = self._library.function("store_some", value.dtype, value.width)
+            return f"{function}({text}, {address}, {expressions.text(mask)});"
+        elif value.width > 1 and not store.place.aligned:
+            line = f"vstore{value.width}({text}, 0, {address});"
+        else:
+            line = f"{expressions.element(store.pointer, store.place, value)} = {text};"
+        return f"if ({expressions.text(mask)}) {line}" if mask else line

@@ -1,0 +1,1 @@
+"""From a tile loop and a config to a plan: every decision, before any code exists."""

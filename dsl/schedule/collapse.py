@@ -1,0 +1,162 @@
+"""Collapse strategies: which of a loop's axes merge into one dimension, and in what order."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.accesses import (
+    Access,
+    accesses,
+    sweeps,
+    updated_buffers,
+    valued_axes,
+    volume,
+)
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.schedule.normalize import can_split
+
+#: "contiguous" merges axes that nothing tells apart. "masked" also merges those that only masks
+#: or values tell apart, and "shared" any that the same tensors carry. Both then divide to get
+#: the axes back, so a window never runs into the next row.
+STRATEGIES = ("none", "contiguous", "masked", "shared")
+
+#: Tiles follow the stores' strides, the largest load's, or the stores' with the second and third
+#: fastest dimensions swapped.
+ORDERS = ("stores", "loads", "swapped")
+
+_COSTLY = {"pow", "exp", "log", "tanh", "erf", "sin", "cos"}
+
+
+@dataclass(frozen=True)
+class Dim:
+    """Axes, outermost first, that run as one. Its knobs are those of the innermost."""
+
+    axes: tuple[ir.Axis, ...]
+
+    @cached_property
+    def extent(self) -> int:
+        return volume(self.axes)
+
+    @property
+    def name(self) -> str:
+        return self.axes[-1].name
+
+    def bind(self, index: Affine) -> dict[ir.Axis, Affine]:
+        indices = {}
+        for axis in self.axes[:0:-1]:
+            index, indices[axis] = divmod(index, axis.extent)
+        return indices | {self.axes[0]: index}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A loop's dimensions, outermost first. Axes of extent 1 are in none."""
+
+    tiles: tuple[Dim, ...]
+    spans: tuple[Dim, ...]
+
+    def holding(self, axis: ir.Axis) -> Dim:
+        return next(dim for dim in (*self.tiles, *self.spans) if axis in dim.axes)
+
+
+class Nest:
+    """A normalized tile loop, and the facts about it that schedules depend on."""
+
+    def __init__(self, loop: ir.Loop) -> None:
+        self.loop = loop
+        self.forms = Forms()
+        self.accesses = accesses(loop, self.forms)
+        self.loads = [access for access in self.accesses if not access.store]
+        self.in_place = bool(updated_buffers(loop))
+        self.scans = [node for node in loop.nodes if isinstance(node, ir.Scan)]
+        self.reductions = [node for node in loop.nodes if isinstance(node, ir.Reduce)]
+        self.masked = frozenset().union(*(access.masked for access in self.accesses))
+        self.told_apart = self.masked | valued_axes(loop)
+        self.axes = [axis for axis in loop.axes if axis.extent > 1]
+        self._classes = self._span_classes()
+        self.spans = [span for spans in self._classes for span in spans]
+        #: The longest spans that are always swept together. Teams and splits share these out.
+        self.wide = max(self._classes, key=volume, default=())
+        self.splittable = bool(self.wide) and can_split(loop, self.wide)
+        self._layouts: dict[tuple[str, str, bool], Layout] = {}
+
+    @cached_property
+    def work(self) -> Counter[frozenset[ir.Axis]]:
+        """How many statements are needed for each point of each set of axes."""
+        work: Counter[frozenset[ir.Axis]] = Counter()
+        for node in ir.walk(
+            (s.value for s in self.loop.stores), lambda n: not isinstance(n, ir.Load)
+        ):
+            if isinstance(node, ir.Reduce):
+                steps = sum(isinstance(step, ir.Apply) for step in ir.walk(node.combine))
+                work[frozenset((*node.axes, *node.over))] += steps
+            elif node.operands:
+                work[frozenset(node.axes)] += 6 if getattr(node, "op", "") in _COSTLY else 1
+        for store in self.loop.stores:
+            work[frozenset((*self.axes, *store.spans))] += 1
+        return work
+
+    def pace(self, axis: ir.Axis) -> float:
+        """The stride along an axis in the largest load that carries it, or else store."""
+        ranked = (*self.loads, *self.accesses)
+        return next((access.pace(axis) for access in ranked if access.pace(axis)), 0)
+
+    def layout(self, collapse: str, order: str, shared_out: bool) -> Layout:
+        """With `shared_out`, the wide spans are one dimension whatever the strategy."""
+        key = (collapse, order, shared_out)
+        if key not in self._layouts:
+            tiles = self._merged(self._ordered(order), collapse)
+            if order == "swapped" and len(tiles) > 2:
+                tiles[-3:-1] = tiles[-2], tiles[-3]
+            spans = []
+            for kind in self._classes:
+                whole = (shared_out and kind == self.wide) or self._scanned(kind)
+                strategy = "contiguous" if collapse == "shared" else collapse
+                spans += [Dim(kind)] if whole else self._merged(kind, strategy)
+            spans.sort(key=lambda dim: -self.pace(dim.axes[-1]))
+            self._layouts[key] = Layout(tuple(tiles), tuple(spans))
+        return self._layouts[key]
+
+    def _scanned(self, spans: Sequence[ir.Axis]) -> bool:
+        return bool(self.scans) and spans[0] in self.scans[0].over
+
+    def _span_classes(self) -> list[tuple[ir.Axis, ...]]:
+        """Spans, outermost first, in groups that every sweep takes all of or none of."""
+        overs = sweeps(self.loop)
+        classes: dict[tuple[bool, ...], list[ir.Axis]] = {}
+        for span in dict.fromkeys(span for over in overs for span in over if span.extent > 1):
+            classes.setdefault(tuple(span in over for over in overs), []).append(span)
+        for spans in classes.values():
+            if self._scanned(spans):
+                spans.sort(key=self.scans[0].over.index)
+            else:
+                spans.sort(key=lambda span: -self.pace(span))
+        return [tuple(spans) for spans in classes.values()]
+
+    def _ordered(self, order: str) -> list[ir.Axis]:
+        direct = [access for access in self.accesses if not access.indirect]
+        ranked = sorted(direct, key=lambda access: access.store == (order == "loads"))
+        never = float("inf")
+        return sorted(self.axes, key=lambda axis: [-(a.pace(axis) or never) for a in ranked])
+
+    def _merged(self, axes: Sequence[ir.Axis], strategy: str) -> list[Dim]:
+        runs: list[list[ir.Axis]] = []
+        for axis in axes:
+            candidates = runs if strategy == "shared" else runs[-1:]
+            run = next((run for run in candidates if self._merges(run[-1], axis, strategy)), [])
+            runs = [*(other for other in runs if other is not run), [*run, axis]]
+        return [Dim(tuple(run)) for run in runs]
+
+    def _merges(self, outer: ir.Axis, inner: ir.Axis, strategy: str) -> bool:
+        if strategy == "shared":
+            return all(_carries_both(access, outer, inner) for access in self.accesses)
+        if strategy == "none" or (strategy == "contiguous" and self.told_apart & {outer, inner}):
+            return False
+        return all(access.continues(outer, inner) for access in self.accesses)
+
+
+def _carries_both(access: Access, first: ir.Axis, second: ir.Axis) -> bool:
+    return (first in access.paces) == (second in access.paces)

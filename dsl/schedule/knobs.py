@@ -1,0 +1,115 @@
+"""The knobs of one tile loop, and their choices."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule import collapse, staging
+from tilecl.dsl.schedule.collapse import Nest
+
+NOWHERE = "none"
+
+_ITEMS = (1, 2, 3, 4, 5, 7, 8, 14, 16)
+_UNROLLS = (1, 2, 3, 4, 8, 16, 32, 64)
+_SERIALS = (2, 4, 7, 8, 14, 16, 28, 32, 64, 256, 1024)
+
+#: An axis may be the vector axis if some access moves at most this far along it.
+_VECTOR_PACE = 4
+
+
+@dataclass(frozen=True)
+class Knob:
+    """`rest` is its value wherever it has no effect. Integer choices ascend."""
+
+    choices: tuple[int, ...] | tuple[str, ...]
+    rest: int | str
+
+
+def powers_of_two(limit: int, first: int = 1) -> tuple[int, ...]:
+    return tuple(1 << n for n in range(first.bit_length() - 1, limit.bit_length()))
+
+
+def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
+    """Every knob that a plan reads. Those with one choice are not offered to a search."""
+    largest = min(limits.max_group_size, limits.max_group_shape[0], 1024)
+    groups = powers_of_two(min(largest, 64) if limits.cpu else largest)
+    layouts = [nest.layout(strategy, "stores", False) for strategy in collapse.STRATEGIES]
+    layouts.append(nest.layout("none", "stores", True))
+    #: The longest dimension whose knobs are an axis's.
+    reach = {
+        axis: max(
+            (d.extent for at in layouts for d in (*at.tiles, *at.spans) if d.axes[-1] is axis),
+            default=axis.extent,
+        )
+        for axis in (*nest.axes, *nest.spans)
+    }
+    vectors = vector_axes(nest, limits)
+    widest = max((reach[axis] for axis in vectors), default=1)
+    wide, rank = volume(nest.wide), len(nest.axes)
+    knobs = {
+        "collapse": _distinct(dict(zip(collapse.STRATEGIES, layouts, strict=False))),
+        "order": _distinct({o: nest.layout("none", o, False) for o in collapse.ORDERS}),
+        "grid": _named(("flat", "2d", "3d")[: max(rank, 1)]),
+        "group": Knob(groups, groups[0]),
+        "group.x": _near(groups if rank > 1 else groups[:1], 32),
+        "group.y": _near(groups[:6] if rank > 2 else groups[:1], 4),
+        "vector.axis": _named([axis.name for axis in vectors] or [NOWHERE]),
+        "vector.width": Knob(powers_of_two(min(widest, 16)), 1),
+    }
+    for axis in nest.axes:
+        knobs[f"item.{axis.name}"] = Knob(tuple(n for n in _ITEMS if n <= reach[axis]), 1)
+    longest = max((reach[axis] for axis in nest.axes), default=1)
+    knobs["serial.axis"] = _named([NOWHERE, *(axis.name for axis in nest.axes)])
+    knobs["serial.count"] = _near(_up_to(_SERIALS, longest), 1024 if limits.cpu else 4)
+    for span in nest.spans:
+        whole = [n for n in (span.extent, reach[span]) if n <= _UNROLLS[-1]]
+        knobs[f"unroll.{span.name}"] = Knob(
+            tuple(sorted({*_up_to(_UNROLLS, reach[span]), *whole})), 1
+        )
+    knobs["team"] = Knob(_up_to(groups, wide), 1)
+    knobs["split"] = Knob(powers_of_two(min(max(wide // 4, 1), 4096) if nest.splittable else 1), 1)
+    bordered = nest.told_apart or any(set(a.paces) - set(a.strides) for a in nest.loads)
+    knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
+    knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
+    staged = staging.candidate(nest)
+    knobs["staging"] = _named((NOWHERE, "local")[: 2 if staged else 1])
+    knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
+    return knobs
+
+
+def vector_axes(nest: Nest, limits: Limits) -> list[ir.Axis]:
+    """Axes along which some access is nearly contiguous, the most promising first."""
+    scanned = nest.scans[0].over if nest.scans and limits.cpu else ()
+
+    def contiguous_bytes(axis: ir.Axis) -> float:
+        close = [a for a in nest.accesses if 0 < a.pace(axis) <= _VECTOR_PACE and not a.indirect]
+        return sum(access.bytes / max(access.pace(axis), 1) for access in close)
+
+    axes = [axis for axis in (*nest.axes, *nest.spans) if axis not in scanned]
+    promising = sorted(filter(contiguous_bytes, axes), key=contiguous_bytes, reverse=True)
+    innermost = [dim.axes[-1] for dim in nest.layout("none", "stores", False).tiles[-1:]]
+    return list(dict.fromkeys([*promising, *innermost]))
+
+
+def _distinct(layouts: dict[str, collapse.Layout]) -> Knob:
+    """The choices whose layouts differ from those of all earlier ones."""
+    first: dict[collapse.Layout, str] = {}
+    for name, layout in layouts.items():
+        first.setdefault(layout, name)
+    return _named(first.values())
+
+
+def _named(choices: Iterable[str]) -> Knob:
+    names = tuple(choices)
+    return Knob(names, names[0])
+
+
+def _near(choices: tuple[int, ...], rest: int) -> Knob:
+    return Knob(choices, min(choices, key=lambda choice: abs(choice - rest)))
+
+
+def _up_to(choices: tuple[int, ...], needed: int) -> tuple[int, ...]:
+    """The choices as far as the first that covers `needed`."""
+    return choices[: sum(choice < needed for choice in choices) + 1]

@@ -1,0 +1,179 @@
+"""Rewrites that every schedule wants: loops that repeat no heavy work and can run in parallel."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.accesses import sweeps, updated_buffers, volume
+
+#: A reduction gets a loop of its own when it would be repeated this many times, and is this long.
+_REPEATS, _LOADED_LENGTH, _COMPUTED_LENGTH = 8, 16, 256
+
+#: With fewer tiles than this, spans this long must be shared out to fill a device.
+_FEW_TILES, _LONG_SPAN = 32, 1 << 15
+
+
+def normalize(loop: ir.Loop) -> Iterator[ir.Loop]:
+    """Loops that do what `loop` does. The buffers that they add are the compiler's scratch."""
+    if promoted := _promoted(loop):
+        yield from normalize(promoted)
+    elif node := _hazard(loop) or _stray_scan(loop) or _repeated(loop) or _bottleneck(loop):
+        for part in _materialized(loop, node):
+            yield from normalize(part)
+    elif len(groups := _by_spans(loop)) > 1 and not _collectives(loop):
+        for stores in groups:
+            yield from normalize(replace(loop, stores=stores))
+    else:
+        yield loop
+
+
+def can_split(loop: ir.Loop, spans: Sequence[ir.Axis]) -> bool:
+    """Whether separate work-groups can each take a part of `spans`."""
+    users = [node for node in _collectives(loop) if spans[0] in node.over]
+    if any(isinstance(node, ir.Scan) for node in users):
+        alone = len(users) == 1 and all(
+            axis in users[0].over or not axis.span for axis in users[0].axes
+        )
+        return alone and all(spans[0] in store.spans for store in loop.stores)
+    beneath = set(ir.walk(operand for node in users for operand in node.operands))
+    return (
+        beneath.isdisjoint(users)
+        and not any(axis.span for node in users for axis in node.axes)
+        and not any(spans[0] in store.spans for store in loop.stores)
+    )
+
+
+def scratch(name: str, dtype: str, axes: Sequence[ir.Axis]) -> ir.Buffer:
+    shape = tuple(axis.extent for axis in axes)
+    return ir.Buffer(name, "temporary", dtype, shape, ir.contiguous_strides(shape))
+
+
+def parts_of(node: ir.Expr) -> list[ir.Expr]:
+    """Each result of a node: several for a reduction of several values."""
+    others = node.values[1:] if isinstance(node, ir.Reduce) else ()
+    return [node, *(ir.Part(v.dtype, node, n) for n, v in enumerate(others, 1))]  # type: ignore[arg-type]
+
+
+def replaced(loop: ir.Loop, results: dict[ir.Expr, Sequence[ir.Expr]]) -> ir.Loop:
+    """`loop`, with each part of the nodes of `results` replaced."""
+    changes = {node: parts[0] for node, parts in results.items()}
+    for node in loop.nodes:
+        if isinstance(node, ir.Part) and node.whole in results:
+            changes[node] = results[node.whole][node.index]
+    return replace(loop, stores=_substituted(loop.stores, changes))
+
+
+def _substituted(
+    stores: Sequence[ir.Store], changes: dict[ir.Expr, ir.Expr]
+) -> tuple[ir.Store, ...]:
+    new = iter(ir.substitute([node for store in stores for node in store.operands], changes))
+    return tuple(
+        replace(store, indices=tuple(next(new) for _ in store.indices), value=next(new))
+        for store in stores
+    )
+
+
+def _collectives(loop: ir.Loop) -> list[ir.Reduce | ir.Scan]:
+    return [node for node in loop.nodes if isinstance(node, ir.Reduce | ir.Scan)]
+
+
+def _by_spans(loop: ir.Loop) -> list[tuple[ir.Store, ...]]:
+    kinds = dict.fromkeys(frozenset(store.spans) for store in loop.stores)
+    return [tuple(s for s in loop.stores if frozenset(s.spans) == kind) for kind in kinds]
+
+
+def _as_tiles(loop: ir.Loop, spans: Sequence[ir.Axis]) -> ir.Loop:
+    """`loop`, with spans that its stores run through made tile axes."""
+    reduced = {span for node in _collectives(loop) for span in node.over}
+    axes = [
+        replace(span, span=False, name=f"{span.name}.out" if span in reduced else span.name)
+        for span in spans
+    ]
+    stores = _substituted(loop.stores, dict(zip(spans, axes, strict=True)))
+    return replace(loop, axes=(*loop.axes, *axes), stores=stores)
+
+
+def _promoted(loop: ir.Loop) -> ir.Loop | None:
+    """Spans that are only stored along, and that no reduction is shared by, are tile axes."""
+    nodes = _collectives(loop)
+    spans = [
+        span
+        for span in loop.stores[0].spans
+        if all(span in store.spans for store in loop.stores)
+        and all(span in node.axes and span not in node.over for node in nodes)
+    ]
+    return _as_tiles(loop, spans) if spans else None
+
+
+def _hazard(loop: ir.Loop) -> ir.Expr | None:
+    """A load that might see the loop's own store, because the two run in different sweeps."""
+    nested = any(a.span for node in loop.nodes if isinstance(node, ir.Reduce) for a in node.axes)
+    if not nested and len(_by_spans(loop)) == 1:
+        return None
+    updated = updated_buffers(loop)
+    return next((n for n in loop.nodes if isinstance(n, ir.Load) and n.buffer in updated), None)
+
+
+def _stray_scan(loop: ir.Loop) -> ir.Expr | None:
+    """What keeps scans from running as part of one sweep of stores, in their own order."""
+    scans = [node for node in loop.nodes if isinstance(node, ir.Scan)]
+    if not scans:
+        return None
+    over = set(scans[0].over)
+    for node in ir.walk([scans[0].value]):
+        if isinstance(node, ir.Reduce) and over & set(node.over) and over != set(node.over):
+            return node
+    reductions = [node for node in loop.nodes if isinstance(node, ir.Reduce)]
+    scanning = [store for store in loop.stores if _has_scan(store.operands)]
+    fits = (
+        all(scan.over == scans[0].over for scan in scans)
+        and not _has_scan(reductions)
+        and all(set(store.spans) == over for store in scanning)
+        and all(over == set(spans) or over.isdisjoint(spans) for spans in sweeps(loop))
+    )
+    return None if fits else scans[0]
+
+
+def _has_scan(roots: Sequence[ir.Expr]) -> bool:
+    return any(isinstance(node, ir.Scan) for node in ir.walk(roots))
+
+
+def _repeated(loop: ir.Loop) -> ir.Expr | None:
+    """A reduction or scan that would be computed again along axes that it does not carry."""
+    for node in _collectives(loop):
+        context = set(loop.axes)
+        if isinstance(node, ir.Reduce):
+            context.update(*(s for s in sweeps(loop) if not set(s).isdisjoint(node.axes)))
+        loaded = any(isinstance(operand, ir.Load) for operand in ir.walk([node]))
+        long = volume(node.over) >= (_LOADED_LENGTH if loaded else _COMPUTED_LENGTH)
+        if isinstance(node, ir.Reduce) and long and volume(context - {*node.axes}) >= _REPEATS:
+            return node
+    return None
+
+
+def _bottleneck(loop: ir.Loop) -> ir.Expr | None:
+    """A reduction that keeps a loop of few tiles and long spans on a few work-groups."""
+    if volume(loop.axes) >= _FEW_TILES:
+        return None
+    for node in loop.nodes:
+        if isinstance(node, ir.Reduce) and not any(axis.span for axis in node.axes):
+            stored = [store.spans for store in loop.stores if node in ir.walk(store.operands)]
+            wide = any(volume(spans) >= _LONG_SPAN for spans in stored)
+            if wide or (volume(node.over) >= _LONG_SPAN and _is_operand(node, loop)):
+                return node
+    return None
+
+
+def _is_operand(node: ir.Reduce, loop: ir.Loop) -> bool:
+    return node in ir.walk(x for other in _collectives(loop) for x in other.operands)
+
+
+def _materialized(loop: ir.Loop, node: ir.Expr) -> tuple[ir.Loop, ir.Loop]:
+    """A loop that stores `node` in scratch memory, and `loop` reading it from there."""
+    tiles = tuple(axis for axis in loop.axes if axis in node.axes)
+    scanned = node.over if isinstance(node, ir.Scan) else ()
+    spans = tuple(axis for axis in node.axes if axis.span and axis not in scanned)
+    axes = (*tiles, *spans, *scanned)
+    stores = tuple(ir.Store(scratch("kept", p.dtype, axes), axes, p) for p in parts_of(node))
+    loads = [ir.Load(store.buffer.dtype, store.buffer, axes) for store in stores]
+    return _as_tiles(ir.Loop(tiles, stores, loop.position), spans), replaced(loop, {node: loads})

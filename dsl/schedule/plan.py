@@ -1,0 +1,149 @@
+"""A plan: how one launch shares a loop's tiles and spans among its work-items."""
+
+import math
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from tilecl.dsl import ir
+from tilecl.dsl.schedule.collapse import Dim
+
+Config: TypeAlias = dict[str, int | str]
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """A work-item takes `serial` tiles along `dim`, one after another, each of `size` outputs."""
+
+    dim: Dim
+    size: int = 1
+    serial: int = 1
+    #: Lanes in each of its values. Above 1 only where the device computes on vectors.
+    lanes: int = 1
+    #: Whether a last tile that is not full is done one output at a time, or shifted inwards.
+    peeled: bool = False
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.dim.extent, self.size)
+
+    @property
+    def items(self) -> int:
+        return ceil_div(self.tiles, self.serial)
+
+    @property
+    def ragged(self) -> bool:
+        return self.dim.extent % self.size > 0
+
+    @property
+    def copies(self) -> int:
+        """How many times the code for an output is written out."""
+        return ceil_div(self.size, self.lanes)
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """How a span is run through: in steps of `width` elements for each of `team` work-items.
+
+    A loop makes `trips` of `unroll` steps, shared among `parts` work-groups. What is left over
+    is written out after it.
+    """
+
+    dim: Dim
+    unroll: int = 1
+    width: int = 1
+    team: int = 1
+    parts: int = 1
+    #: Whether a step is one vector, or `width` scalars.
+    simd: bool = False
+
+    @property
+    def steps(self) -> int:
+        """Those in which every member of the team has a full vector."""
+        return self.dim.extent // (self.width * self.team)
+
+    @property
+    def trips(self) -> int:
+        trips = self.steps // self.unroll
+        return trips if trips > 1 else 0
+
+    @property
+    def trips_per_part(self) -> int:
+        return ceil_div(self.trips, self.parts)
+
+    @property
+    def copies(self) -> int:
+        """How many times the code for an element is written out, in the loop and after it."""
+        vectors, odd = divmod(self.dim.extent, self.width)
+        steps = ceil_div(vectors, self.team) - max(self.trips - 1, 0) * self.unroll
+        return steps + (odd > 0) if self.simd else steps * self.width + ceil_div(odd, self.team)
+
+
+@dataclass(frozen=True)
+class StagedOperand:
+    """A box of values in local memory. Each work-item copies `run` neighbours at a time."""
+
+    value: ir.Expr
+    #: Whether memory is contiguous down the box's rows, or across its columns.
+    downwards: bool
+    run: int
+
+
+@dataclass(frozen=True)
+class Staging:
+    """Operands that a work-group copies to local memory, `depth` steps of a reduction at a time."""
+
+    operands: tuple[StagedOperand, ...]
+    reduction: ir.Reduce | None
+    span: Dim | None
+    depth: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    loop: ir.Loop
+    #: For each dimension of the launch, its tilings from outermost to innermost.
+    grid: tuple[tuple[Tiling, ...], ...]
+    #: For each dimension of the launch, the tiles in a work-group. Each tile has a team.
+    group: tuple[int, ...]
+    sweeps: tuple[Sweep, ...] = ()
+    team: int = 1
+    #: Whether the members of a team are neighbouring work-items.
+    team_adjacent: bool = True
+    #: The tile axis that says which part of a split span a tile takes.
+    part: ir.Axis | None = None
+    staging: Staging | None = None
+    #: Whether neighbouring scalar loads and stores are joined into vectors.
+    joined: bool = False
+    #: Whether tiles away from the borders get code of their own, without masks.
+    interior: bool = False
+    #: Whether all loads come first, or each just before its uses.
+    early_loads: bool = False
+
+    @property
+    def tilings(self) -> tuple[Tiling, ...]:
+        return tuple(tiling for tilings in self.grid[::-1] for tiling in tilings)
+
+    @property
+    def cooperative(self) -> bool:
+        """Whether there may be barriers, which every work-item must reach."""
+        return self.team > 1 or self.staging is not None
+
+    @property
+    def items(self) -> tuple[int, ...]:
+        return tuple(math.prod(tiling.items for tiling in tilings) for tilings in self.grid)
+
+    @property
+    def groups(self) -> tuple[int, ...]:
+        return tuple(ceil_div(n, size) for n, size in zip(self.items, self.group, strict=True))
+
+    @property
+    def local_size(self) -> tuple[int, ...]:
+        return (self.group[0] * self.team, *self.group[1:])
+
+    @property
+    def global_size(self) -> tuple[int, ...]:
+        return tuple(n * size for n, size in zip(self.groups, self.local_size, strict=True))

@@ -1,0 +1,216 @@
+"""From the knobs of one loop to its plan, or to the reason why there is none."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tilecl.dsl.errors import IllegalConfig
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule import resources, staging
+from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
+from tilecl.dsl.schedule.knobs import NOWHERE, Knob
+from tilecl.dsl.schedule.plan import Config, Plan, Staging, Sweep, Tiling, ceil_div
+
+#: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
+_GRID = ((1 << 31) - 1, 65535, 65535)
+
+#: Unrolled statements in a kernel, which its build time follows, on a GPU and on a CPU.
+_STATEMENTS = (9000, 2500)
+
+#: Outputs that a work-item holds in private memory.
+_OUTPUTS = 256
+
+#: A ragged vector axis of this many tiles keeps its alignment, and peels its last tile.
+_PEELED_TILES = 64
+
+
+class Refusal(IllegalConfig):
+    """An illegal config, with the knobs that would mend it if lowered, likeliest first."""
+
+    def __init__(self, reason: str, blamed: Sequence[str] = ()) -> None:
+        super().__init__(reason)
+        self.blamed = blamed
+
+
+class Planner:
+    """Makes `plan`. In `config`, knobs that had no effect are at rest, so equal plans agree."""
+
+    def __init__(
+        self, nest: Nest, limits: Limits, knobs: Mapping[str, Knob], asked: Config
+    ) -> None:
+        self._nest, self._limits, self._knobs, self._asked = nest, limits, knobs, asked
+        self.config: Config = {name: knob.rest for name, knob in knobs.items()}
+        self.plan = self._plan()
+        self._check(self.plan)
+
+    def _choice(self, name: str) -> str:
+        self.config[name] = self._asked[name]
+        return str(self._asked[name])
+
+    def _number(self, name: str, enough: int | None = None) -> int:
+        """A knob's value, or the least of its choices that is `enough`."""
+        value = int(self._asked[name])
+        if enough is not None and value > enough:
+            value = next(int(c) for c in self._knobs[name].choices if int(c) >= enough)
+        self.config[name] = value
+        return value
+
+    def _plan(self) -> Plan:
+        nest = self._nest
+        staged = staging.candidate(nest) if self._choice("staging") != NOWHERE else None
+        team, parts = (1, 1) if staged else (self._number("team"), self._number("split"))
+        order = "stores" if staged else self._choice("order")
+        layout = nest.layout(self._choice("collapse"), order, bool(staged) or team * parts > 1)
+        simd = self._limits.cpu and not staged
+        vector, width = self._vector(layout)
+        wide = layout.holding(nest.wide[0]) if nest.wide else None
+        if wide and team > 1:
+            team = self._number("team", wide.extent // (width if wide == vector else 1))
+        tilings = [
+            self._tiling(dim, width if dim == vector else 1, simd, team > 1 or bool(staged))
+            for dim in layout.tiles
+        ]
+        early = self._choice("loads") == "early"
+        plan = Plan(nest.loop, (), (), joined=width > 1 and not simd, early_loads=early)
+        if staged:
+            return self._staged(plan, staged, layout, tilings)
+        sweeps = [
+            self._sweep(dim, width if dim == vector else 1, simd, *(team, parts) * (dim == wide))
+            for dim in layout.spans
+        ]
+        plan = replace(plan, sweeps=tuple(sweeps), team=team)
+        tilings = self._with_serial(tilings)
+        if team > 1:
+            return self._teamed(plan, tilings, parts)
+        plan = replace(plan, interior=self._choice("borders") == "interior")
+        return self._gridded(plan, tilings, parts)
+
+    def _vector(self, layout: Layout) -> tuple[Dim | None, int]:
+        name = self._choice("vector.axis")
+        for dim in (*layout.tiles, *layout.spans):
+            if any(axis.name == name for axis in dim.axes):
+                width = self._number("vector.width", 1 << dim.extent.bit_length() - 1)
+                if width > 1:
+                    return dim, width
+        self.config["vector.axis"] = self._knobs["vector.axis"].rest
+        return None, 1
+
+    def _tiling(self, dim: Dim, width: int, simd: bool, cooperative: bool) -> Tiling:
+        item = self._number(f"item.{dim.name}", ceil_div(dim.extent, width))
+        tiling = Tiling(dim, min(item * width, dim.extent), lanes=width if simd else 1)
+        if not tiling.ragged:
+            return tiling
+        if self._nest.in_place and cooperative:
+            raise Refusal(
+                f"a team that updates a tensor needs tiles that divide the axis {dim.name}",
+                [f"item.{dim.name}", "vector.width", "team"],
+            )
+        unaligned = not simd and dim.extent % width > 0 and tiling.tiles >= _PEELED_TILES
+        return replace(tiling, peeled=self._nest.in_place or (unaligned and not cooperative))
+
+    def _sweep(self, dim: Dim, width: int, simd: bool, team: int = 1, parts: int = 1) -> Sweep:
+        sweep = Sweep(dim, 1, width, team, parts, simd and width > 1)
+        sweep = replace(sweep, unroll=self._number(f"unroll.{dim.name}", sweep.steps))
+        if parts > max(sweep.trips, 1):
+            raise Refusal(
+                f"the span {dim.name} is too short to split in {parts}",
+                ["split", f"unroll.{dim.name}", "team", "vector.width"],
+            )
+        return sweep
+
+    def _with_serial(self, tilings: list[Tiling]) -> list[Tiling]:
+        name = self._asked["serial.axis"]
+        for place, tiling in enumerate(tilings):
+            if tiling.tiles > 1 and any(axis.name == name for axis in tiling.dim.axes):
+                self._choice("serial.axis")
+                count = min(self._number("serial.count", tiling.tiles), tiling.tiles)
+                # The same number of work-items, but with equal shares.
+                count = ceil_div(tiling.tiles, ceil_div(tiling.tiles, count))
+                tilings[place] = replace(tiling, serial=count)
+        return tilings
+
+    def _gridded(self, plan: Plan, tilings: list[Tiling], parts: int) -> Plan:
+        rank = 1
+        if len(tilings) > 1 and parts == 1:
+            rank = min(("flat", "2d", "3d").index(self._asked["grid"]) + 1, len(tilings))
+            self.config["grid"] = ("flat", "2d", "3d")[rank - 1]
+        own = len(tilings) - rank + 1
+        plan = replace(plan, grid=(*((t,) for t in tilings[: own - 1 : -1]), tuple(tilings[:own])))
+        if not tilings:
+            plan = replace(plan, grid=((),))
+        return replace(plan, group=self._group([*plan.items[:-1], plan.items[-1] * parts]))
+
+    def _group(self, items: Sequence[int]) -> tuple[int, ...]:
+        """The last dimension takes the work-items that the others leave."""
+        left = self._number("group", math.prod(items))
+        shape = []
+        for axis, (count, most) in enumerate(
+            zip(items, self._limits.max_group_shape, strict=False)
+        ):
+            size = min(left, count, most)
+            if axis < len(items) - 1:
+                size = min(size, self._number(("group.x", "group.y")[axis], size))
+            shape.append(size)
+            left //= size
+        return tuple(shape)
+
+    def _teamed(self, plan: Plan, tilings: list[Tiling], parts: int) -> Plan:
+        nest, team = self._nest, plan.team
+        plan = replace(plan, grid=(tuple(tilings),))
+        tiles = plan.items[0] * parts
+        # Parts of a scan differ in length, so two must not share a work-group's barriers.
+        most = 1 if nest.scans and parts > 1 else tiles
+        self.config["group"] = size = max(self._number("group", most * team), team)
+        if nest.in_place and tiles % (size // team):
+            raise Refusal("teams that update a tensor must fill their work-groups", ["group"])
+        across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
+        adjacent = not 0 < across < nest.pace(nest.wide[-1])
+        return replace(plan, group=(size // team,), team_adjacent=adjacent)
+
+    def _staged(
+        self, plan: Plan, found: staging.Candidate, layout: Layout, tilings: list[Tiling]
+    ) -> Plan:
+        across, down = (
+            next(t for t in tilings if axis in t.dim.axes) for axis in (found.across, found.down)
+        )
+        if across is down:
+            raise Refusal("staging needs two dimensions", ["collapse", "staging"])
+        rest = [Tiling(t.dim) for t in tilings if t is not across and t is not down]
+        self.config |= {f"item.{tiling.dim.name}": 1 for tiling in rest}
+        plan = replace(plan, grid=((across,), (down,), tuple(rest)))
+        span = layout.spans[0] if found.reduction else None
+        depth = self._number("staging.depth", span.extent) if span else 1
+        width = 4 if plan.joined else 1
+        boxes = [(span, across.dim), (span, down.dim)] if span else [(down.dim, across.dim)]
+        operands = [
+            staging.operand(self._nest, value, rows, columns, width)
+            for value, (rows, columns) in zip(found.operands, boxes, strict=True)
+        ]
+        return replace(
+            plan,
+            group=(*self._group(plan.items[:2]), 1),
+            staging=Staging(tuple(operands), found.reduction, span, depth),
+        )
+
+    def _check(self, plan: Plan) -> None:
+        nest, limits = self._nest, self._limits
+        sizes = [n for n in self.config if n.startswith(("item.", "unroll.", "staging.depth"))]
+        blamed = [*sorted(sizes, key=lambda name: -int(self.config[name])), "vector.width"]
+        items = [name for name in blamed if not name.startswith("unroll.")]
+        if (outputs := math.prod(tiling.size for tiling in plan.tilings)) > _OUTPUTS:
+            raise Refusal(f"{outputs} outputs for each work-item; the limit is {_OUTPUTS}", items)
+        most = max(_STATEMENTS[limits.cpu], 2 * nest.work.total())
+        if (statements := resources.statements(plan, nest)) > most:
+            raise Refusal(
+                f"about {statements} statements once unrolled; the limit is {most}",
+                [*blamed, "borders", "staging", "team"],
+            )
+        if (needed := resources.local_bytes(plan, nest)) > limits.local_bytes:
+            raise Refusal(
+                f"{needed} bytes of local memory; the device has {limits.local_bytes}",
+                [*blamed, "group", "team", "staging"],
+            )
+        if any(groups > most for groups, most in zip(plan.groups[1:], _GRID[1:], strict=False)):
+            raise Refusal(f"a grid of {plan.groups} work-groups is too large", ["grid", "staging"])
+        if plan.groups[0] > _GRID[0]:
+            raise Refusal(f"{plan.groups[0]} work-groups are too many", ["team", "serial.axis"])

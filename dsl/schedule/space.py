@@ -1,0 +1,217 @@
+"""The search space of a program on a device: its knobs, and the configs that are legal."""
+
+import functools
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.errors import IllegalConfig, KernelError
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule.collapse import Nest
+from tilecl.dsl.schedule.guesses import guesses
+from tilecl.dsl.schedule.knobs import Knob, knobs_of
+from tilecl.dsl.schedule.normalize import normalize
+from tilecl.dsl.schedule.plan import Config, Plan
+from tilecl.dsl.schedule.planner import Planner, Refusal
+from tilecl.dsl.schedule.split import split
+
+__all__ = ["Config", "Space", "plans", "space_of"]
+
+#: Knobs that are named after an axis, and those whose values are.
+_OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")
+
+
+class Space:
+    """The configs of a workload. A config maps each knob, such as `loop0.group`, to a choice."""
+
+    def __init__(self, program: ir.Program, limits: Limits) -> None:
+        for loop in program.loops:
+            _check_supported(loop, limits)
+        loops = [part for loop in program.loops for part in normalize(loop)]
+        self._loops = {f"loop{n}.": _LoopSpace(loop, limits) for n, loop in enumerate(loops)}
+        #: Each knob's choices. Numbers ascend.
+        self.knobs: dict[str, tuple[int, ...] | tuple[str, ...]] = {
+            prefix + name: knob.choices
+            for prefix, loop in self._loops.items()
+            for name, knob in loop.offered.items()
+        }
+
+    @property
+    def default(self) -> Config:
+        """The compiler's own best guess."""
+        return self._joined([loop.default for loop in self._loops.values()])
+
+    def guesses(self) -> list[Config]:
+        """Configs that are worth a trial, starting with the default."""
+        lists = [list(loop.guesses()) for loop in self._loops.values()]
+        count = max(map(len, lists), default=1)
+        return [self._joined([each[n % len(each)] for each in lists]) for n in range(count)]
+
+    def sample(self, rng: np.random.Generator) -> Config:
+        """A random legal config."""
+        return self._joined([loop.sample(rng) for loop in self._loops.values()])
+
+    def fit(self, config: Mapping[str, Any], keep: str | None = None) -> Config:
+        """The closest legal config. Unknown knobs are dropped, and missing ones take defaults.
+
+        Where something must give way, the knob `keep` does so last.
+        """
+        return self._joined(
+            [
+                loop.fit(loop.default | loop.understood(_under(prefix, config)), keep, prefix)
+                for prefix, loop in self._loops.items()
+            ]
+        )
+
+    def check(self, config: Mapping[str, Any]) -> None:
+        """Raises an `ArgumentError` with the reason, unless the config is legal as it stands."""
+        self._plans(config)
+
+    def _plans(self, config: Mapping[str, Any]) -> list[tuple[Plan, Limits]]:
+        for name, value in config.items():
+            if name not in self.knobs:
+                raise IllegalConfig(f"there is no knob {name!r}; there are {', '.join(self.knobs)}")
+            if isinstance(value, bool | float) or value not in self.knobs[name]:
+                raise IllegalConfig(f"{name} is {value!r}, but must be in {self.knobs[name]}")
+        return [
+            (loop.planner(loop.default | _under(prefix, config)).plan, loop.limits)
+            for prefix, loop in self._loops.items()
+        ]
+
+    def _joined(self, configs: list[Config]) -> Config:
+        return {
+            prefix + name: config[name]
+            for (prefix, loop), config in zip(self._loops.items(), configs, strict=True)
+            for name in loop.offered
+        }
+
+
+@functools.lru_cache(maxsize=32)
+def space_of(program: ir.Program, limits: Limits) -> Space:
+    return Space(program, limits)
+
+
+def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
+    """The plan of each launch, in order."""
+    for plan, limits in space._plans(config):
+        for launch in split(plan):
+            if isinstance(launch, Plan):
+                yield launch
+            else:
+                loop = _LoopSpace(launch, limits)
+                yield loop.planner(loop.fit(loop.default | {"split": 1})).plan
+
+
+class _LoopSpace:
+    """The space of one loop. Its configs hold every knob, and have no prefix."""
+
+    def __init__(self, loop: ir.Loop, limits: Limits) -> None:
+        self.nest, self.limits = Nest(loop), limits
+        self.knobs = knobs_of(self.nest, limits)
+        self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
+        self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
+
+    def planner(self, config: Config) -> Planner:
+        return Planner(self.nest, self.limits, self.knobs, config)
+
+    @functools.cached_property
+    def default(self) -> Config:
+        return next(self.guesses())
+
+    def guesses(self) -> Iterator[Config]:
+        seen = []
+        for wish in guesses(self.nest, self.limits):
+            config = self.fit(self._rest | self._snapped(wish))
+            if config not in seen:
+                seen.append(config)
+                yield config
+
+    def sample(self, rng: np.random.Generator) -> Config:
+        """Sizes multiply, so large ones are drawn less often."""
+        config = dict(self._rest)
+        for name, knob in self.offered.items():
+            skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team")) else 1
+            config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
+        return self.fit(config)
+
+    def understood(self, hint: Mapping[str, Any]) -> Config:
+        """What a hint says about these knobs. If its axes have other names, they go by position."""
+        renamed: dict[str, str] = {}
+        for kind in _OF_AN_AXIS:
+            theirs, ours = (
+                [name.removeprefix(kind) for name in names if name.startswith(kind)]
+                for names in (hint, self.offered)
+            )
+            unknown = [axis for axis in theirs if kind + axis not in self.knobs]
+            missing = [axis for axis in ours if axis not in theirs]
+            if len(unknown) == len(missing):
+                renamed.update(zip(unknown, missing, strict=True))
+        wish = {}
+        for name, value in hint.items():
+            kind, _, axis = name.partition(".")
+            if name.startswith(_OF_AN_AXIS):
+                name = f"{kind}.{renamed.get(axis, axis)}"
+            elif name in _NAMING_AN_AXIS and isinstance(value, str):
+                value = renamed.get(value, value)
+            wish[name] = value
+        return self._snapped(wish)
+
+    def _snapped(self, wish: Mapping[str, Any]) -> Config:
+        choices = (
+            (name, _closest(self.knobs[name], wish[name])) for name in self.knobs if name in wish
+        )
+        return {name: choice for name, choice in choices if choice is not None}
+
+    def fit(self, config: Config, keep: str | None = None, prefix: str = "") -> Config:
+        """Lowers a knob that the planner blames, one step at a time, until there is a plan."""
+        while True:
+            try:
+                settled = self.planner(config).config
+                if settled == config:
+                    return config
+                config = settled
+            except Refusal as refusal:
+                blamed = [n for n in refusal.blamed if config[n] != self.knobs[n].choices[0]]
+                if not blamed:
+                    raise
+                name = min(blamed, key=lambda name: prefix + name == keep)
+                choices: tuple[Any, ...] = self.knobs[name].choices
+                config = config | {name: choices[choices.index(config[name]) - 1]}
+
+
+def _under(prefix: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        name.removeprefix(prefix): value
+        for name, value in config.items()
+        if isinstance(name, str) and name.startswith(prefix)
+    }
+
+
+def _closest(knob: Knob, value: Any) -> int | str | None:
+    if isinstance(knob.rest, str):
+        return str(value) if isinstance(value, str) and value in knob.choices else None
+    if not isinstance(value, numbers.Real) or value != value:
+        return None
+    size = math.log(min(max(value, 1), 1 << 62))
+    return min(knob.choices, key=lambda choice: abs(math.log(int(choice)) - size))
+
+
+def _check_supported(loop: ir.Loop, limits: Limits) -> None:
+    for node in loop.nodes:
+        if node.dtype == "float64" and not limits.float64:
+            raise KernelError(
+                "This device has no float64.",
+                "Cast to float32, with .astype('float32').",
+                node.position or loop.position,
+            )
+    for store in loop.stores:
+        if store.combine and dtypes.SIZE[store.buffer.dtype] == 8 and not limits.int64_atomics:
+            raise KernelError(
+                f"This device cannot scatter into {store.buffer.dtype}.",
+                "Cast to a 32-bit type, and scatter into that.",
+                store.position,
+            )

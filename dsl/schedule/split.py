@@ -1,0 +1,72 @@
+"""Splitting a long span across work-groups, with further launches to join the parts."""
+
+from dataclasses import replace
+
+from tilecl.dsl import ir
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.normalize import parts_of, replaced, scratch
+from tilecl.dsl.schedule.plan import Plan, Tiling, ceil_div
+
+
+def split(plan: Plan) -> list[Plan | ir.Loop]:
+    """The launches of a plan. Those left as loops are small, and take their default plans."""
+    sweep = next((sweep for sweep in plan.sweeps if sweep.parts > 1), None)
+    if sweep is None:
+        return [plan]
+    span = sweep.dim.axes[0]
+    users = [n for n in plan.loop.nodes if isinstance(n, ir.Reduce | ir.Scan) and span in n.over]
+    part = ir.Axis("int64", "part", ceil_div(sweep.trips, sweep.trips_per_part), span=False)
+    if isinstance(users[0], ir.Scan):
+        return _split_scan(plan, users[0], part)
+    return _split_reductions(plan, [n for n in users if isinstance(n, ir.Reduce)], part)
+
+
+def _split_reductions(plan: Plan, nodes: list[ir.Reduce], part: ir.Axis) -> list[Plan | ir.Loop]:
+    over = replace(part, span=True)
+    stores: list[ir.Store] = []
+    results: dict[ir.Expr, list[ir.Expr]] = {}
+    for node in nodes:
+        partials = _partials(plan, node, part)
+        values = tuple(_read(store.buffer, plan, over) for store in partials)
+        results[node] = parts_of(replace(node, values=values, over=(over,)))
+        stores += partials
+    return [_in_parts(plan, tuple(stores), part), replaced(plan.loop, results)]
+
+
+def _split_scan(plan: Plan, scan: ir.Scan, part: ir.Axis) -> list[Plan | ir.Loop]:
+    """Sum each part, scan the sums, then scan each part onwards from the sum before it."""
+    dtype, axes = scan.dtype, _axes(plan)
+    zero = ir.Const(dtype, 0)
+    add = ir.Apply(dtype, "add", (ir.Partial(dtype, 0, 0), ir.Partial(dtype, 1, 0)))
+    (sums,) = _partials(plan, ir.Reduce(dtype, (scan.value,), scan.over, (add,), (zero,)), part)
+    over = replace(part, span=True)
+    running = scratch("running", dtype, (part, *axes))
+    scanned = ir.Store(
+        running, (over, *axes), ir.Scan(dtype, _read(sums.buffer, plan, over), (over,))
+    )
+    previous = ir.Apply("int64", "sub", (part, ir.Const("int64", 1)))
+    before = ir.Load(dtype, running, (previous, *axes), fill=zero)
+    onwards = replaced(plan.loop, {scan: [ir.Apply(dtype, "add", (before, scan))]})
+    return [
+        _in_parts(plan, (sums,), part),
+        replace(plan.loop, stores=(scanned,)),
+        _in_parts(plan, onwards.stores, part),
+    ]
+
+
+def _axes(plan: Plan) -> tuple[ir.Axis, ...]:
+    return tuple(axis for tiling in plan.tilings for axis in tiling.dim.axes)
+
+
+def _partials(plan: Plan, node: ir.Reduce, part: ir.Axis) -> list[ir.Store]:
+    axes = (part, *_axes(plan))
+    return [ir.Store(scratch("partial", p.dtype, axes), axes, p) for p in parts_of(node)]
+
+
+def _read(buffer: ir.Buffer, plan: Plan, part: ir.Axis) -> ir.Load:
+    return ir.Load(buffer.dtype, buffer, (part, *_axes(plan)))
+
+
+def _in_parts(plan: Plan, stores: tuple[ir.Store, ...], part: ir.Axis) -> Plan:
+    loop = replace(plan.loop, axes=(part, *plan.loop.axes), stores=stores)
+    return replace(plan, loop=loop, grid=((Tiling(Dim((part,))), *plan.tilings),), part=part)

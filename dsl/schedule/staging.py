@@ -1,0 +1,82 @@
+"""Which operands of a loop gain from a pass through local memory: a product's, or a transpose's."""
+
+import math
+from dataclasses import dataclass
+
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.schedule.collapse import Dim, Nest
+from tilecl.dsl.schedule.plan import StagedOperand
+
+#: A staged product is summed in one chain, which must be short enough to stay accurate.
+_LONGEST_SUM = 1 << 15
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A work-group would cover a box of `across`, along which it stores, and `down`."""
+
+    operands: tuple[ir.Expr, ...]
+    across: ir.Axis
+    down: ir.Axis
+    reduction: ir.Reduce | None = None
+
+
+def candidate(nest: Nest) -> Candidate | None:
+    if len(nest.axes) < 2 or nest.in_place or any(store.spans for store in nest.loop.stores):
+        return None
+    axes = [dim.axes[0] for dim in nest.layout("none", "stores", False).tiles]
+    if len(nest.reductions) == 1 and 1 < volume(nest.wide) <= _LONGEST_SUM:
+        return _product(nest.reductions[0], axes)
+    return None if nest.reductions else _transpose(nest, axes)
+
+
+def factors(node: ir.Reduce) -> tuple[ir.Expr, ...]:
+    """The two different operands whose products a reduction sums, if that is what it does."""
+    match node.op, node.values:
+        case "add", (ir.Apply(op="mul", args=(left, right)),) if left is not right:
+            return (left, right) if left.axes and right.axes else ()
+    return ()
+
+
+def operand(nest: Nest, value: ir.Expr, rows: Dim, columns: Dim, width: int) -> StagedOperand:
+    """How to copy a box of `value` so that neighbouring work-items read neighbouring memory."""
+    buffers = {node.buffer for node in ir.walk([value]) if isinstance(node, ir.Load)}
+    access = next((access for access in nest.loads if access.buffer in buffers), None)
+    if access is None:
+        return StagedOperand(value, False, 1)
+    down, across = (access.pace(dim.axes[-1]) or float("inf") for dim in (rows, columns))
+    length = 1
+    for axis in (rows if down < across else columns).axes[::-1]:
+        if access.strides.get(axis) != length or axis in access.masked:
+            break
+        length *= axis.extent
+    return StagedOperand(value, down < across, math.gcd(length, width))
+
+
+def _product(node: ir.Reduce, axes: list[ir.Axis]) -> Candidate | None:
+    """Each factor is shared along an axis that only the other carries."""
+    operands = sorted(factors(node), key=lambda factor: axes[-1] not in factor.axes)
+    if not operands:
+        return None
+    first, second = (set(operand.axes) for operand in operands)
+    down = [axis for axis in axes if axis in second - first]
+    if axes[-1] not in first - second or not down:
+        return None
+    return Candidate(tuple(operands), axes[-1], down[-1], node)
+
+
+def _transpose(nest: Nest, axes: list[ir.Axis]) -> Candidate | None:
+    """The largest load is contiguous along one axis, and the stores along another."""
+    across = axes[-1]
+    turned = {
+        access.buffer: axis
+        for access in nest.loads
+        for axis in axes[:-1]
+        if access.pace(axis) == 1 and access.pace(across) > 1 and not access.indirect
+    }
+    for node in nest.loop.nodes:
+        down = turned.get(node.buffer) if isinstance(node, ir.Load) else None
+        if down and {across, down} <= set(node.axes):
+            return Candidate((node,), across, down)
+    return None

@@ -17,6 +17,8 @@ class Limits:
     max_buffer_bytes: int = 1 << 28
     #: Lanes of float32 in one of the device's vector registers.
     vector_width: int = 1
+    #: The largest vector type that the driver handles.
+    max_vector_bytes: int = 128
     float64: bool = False
     int64_atomics: bool = False
     #: Whether -cl-fp32-correctly-rounded-divide-sqrt is allowed.

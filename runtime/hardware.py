@@ -66,6 +66,13 @@ def build(context: cl.Context, device: cl.Device, code: str | bytes, options: st
     return program
 
 
+def group_limit(device: cl.Device, kernel: cl.Kernel) -> int:
+    """The most items in a work-group of a built kernel."""
+    if device.vendor_id == _NVIDIA:  # it reports 256, yet runs what reqd_work_group_size states
+        return device.max_work_group_size
+    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+
+
 def is_cpu(device: cl.Device) -> bool:
     # A simulator claims every type at once, and stands for a GPU.
     return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
@@ -129,6 +136,7 @@ def _limits(device: cl.Device) -> Limits:
         fast_local=on_chip and not cpu and "mali" not in names,
         max_buffer_bytes=device.max_mem_alloc_size,
         vector_width=8 if _lacks_wide_vectors(device) else max(device.native_vector_width_float, 1),
+        max_vector_bytes=32 if _lacks_wide_vectors(device) else 128,
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,
         exact_divide=bool(rounding),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tilecl.dsl import ir
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import (
     Access,
     accesses,
@@ -98,6 +98,22 @@ class Nest:
         for store in self.loop.stores:
             work[frozenset((*self.axes, *store.spans))] += 1
         return work
+
+    @cached_property
+    def widest(self) -> int:
+        """Bytes in the widest number that the loop may compute with."""
+        small = 1 << 30
+        buffers = [access.buffer for access in self.accesses]
+        wide = (
+            any(dtypes.SIZE[b.dtype] == 8 or max(map(abs, b.reach)) > small for b in buffers)
+            or any(store.combine for store in self.loop.stores)
+            or any(
+                node.dtype == "float64" or not self.forms.of(node).within(-small, small)
+                for node in self.loop.nodes
+                if dtypes.SIZE[node.dtype] == 8
+            )
+        )
+        return 8 if wide else 4
 
     def pace(self, axis: ir.Axis) -> float:
         """The stride along an axis in the largest load that carries it, or else store."""

@@ -56,7 +56,7 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
         "group.x": _near(groups if rank > 1 else groups[:1], 32),
         "group.y": _near(groups[:6] if rank > 2 else groups[:1], 4),
         "vector.axis": _named([axis.name for axis in vectors] or [NOWHERE]),
-        "vector.width": Knob(powers_of_two(min(widest, 16)), 1),
+        "vector.width": Knob(powers_of_two(min(widest, 16, limits.max_vector_bytes // nest.widest)), 1),
     }
     for axis in nest.axes:
         knobs[f"item.{axis.name}"] = Knob(tuple(n for n in _ITEMS if n <= reach[axis]), 1)

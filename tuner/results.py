@@ -6,71 +6,61 @@ from typing import Literal, TypeAlias
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
-    """The outcome of tuning one workload on one kind of device.
-
-    A failed workload has an `error`, and neither a config nor times. `trials` and `seconds` count
-    the whole search, earlier runs of it included. `copy_time_us` is what the device needs to copy
-    as many bytes as the workload must move.
-    """
+class _Finding:
+    """Something found about a workload on a device. If nothing could be, `error` says why."""
 
     name: str
     signature: str
     device: str
-    status: Literal["tuned", "skipped", "failed"]
     config: dict[str, int | str] | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Times(_Finding):
+    """`copy_time_us` is what the device needs to copy as many bytes as the workload must move."""
+
     time_us: float | None = None
     default_time_us: float | None = None
     copy_time_us: float | None = None
+
+    @property
+    def speedup(self) -> float | None:
+        return _ratio(self.default_time_us, self.time_us)
+
+    @property
+    def copy_share(self) -> float | None:
+        """The share of the device's copy speed that the config reaches."""
+        return _ratio(self.copy_time_us, self.time_us)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result(_Times):
+    """The outcome of tuning one workload on one kind of device.
+
+    A failed workload has an `error`, and neither a config nor times. `trials` and `seconds` count
+    the whole search, earlier runs of it included.
+    """
+
+    status: Literal["tuned", "skipped", "failed"]
     trials: int = 0
     seconds: float = 0.0
     #: How many trials failed, by the kind of fault.
     failures: Mapping[str, int] = field(default_factory=dict)
-    error: str | None = None
-
-    @property
-    def speedup(self) -> float | None:
-        return _ratio(self.default_time_us, self.time_us)
-
-    @property
-    def copy_share(self) -> float | None:
-        """The share of the device's copy speed that the winner reaches."""
-        return _ratio(self.copy_time_us, self.time_us)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Benchmark:
+class Benchmark(_Times):
     """The times of a workload's default config and of the one that a call would use now."""
 
-    name: str
-    signature: str
-    device: str
     origin: str = "default"
-    config: dict[str, int | str] | None = None
-    time_us: float | None = None
-    default_time_us: float | None = None
-    copy_time_us: float | None = None
-    error: str | None = None
-
-    @property
-    def speedup(self) -> float | None:
-        return _ratio(self.default_time_us, self.time_us)
-
-    @property
-    def copy_share(self) -> float | None:
-        return _ratio(self.copy_time_us, self.time_us)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Verdict:
+class Verdict(_Finding):
     """Whether the config that a call would use agrees with the interpreter, and if not, why."""
 
-    name: str
-    signature: str
-    device: str
     origin: str = "default"
-    config: dict[str, int | str] | None = None
-    error: str | None = None
 
     @property
     def passed(self) -> bool:

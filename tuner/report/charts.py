@@ -9,7 +9,7 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from tilecl.runtime.store.records import OK, Search, Winner
 from tilecl.tuner import figures
@@ -57,7 +57,7 @@ def overview(winners: Sequence[Winner]) -> str:
         left.set_ylabel("workloads")
     else:
         figure, left, right = _pair(0.8 + 0.2 * len(winners), margin=0.44, gap=0.08)
-        labels = [_short(f"{w.key.name}({w.key.signature})", 76) for w in winners]
+        labels = [_short(f"{w.key.name}({w.key.signature})", 72) for w in winners]
         _bars(left, labels, speedups, [figures.times(speedup) for speedup in speedups], _BLUE)
         _bars(right, [], shares, [f"{share:.0%}" if share else "" for share in shares], _GREEN)
     for axes, title in ((left, "Speed-up over the default"), (right, "Share of the copy speed")):
@@ -84,27 +84,27 @@ def search(search: Search, default_time_us: float | None, knobs: Mapping[str, fl
 def _convergence(axes: Axes, search: Search, default_time_us: float | None) -> None:
     times = np.array([(t.status == OK and t.time_us) or np.nan for t in search.trials], float)
     numbers = np.arange(1, len(times) + 1)
-    dots = slice(None, None, -(-len(times) // _MOST_DOTS))
-    axes.plot(numbers[dots], times[dots], ".", color=_GREY, markersize=4, label="trial")
-    axes.step(numbers, np.fmin.accumulate(times), where="post", color=_BLUE, label="best so far")
+    known = times[times > 0]
+    reference = default_time_us or (known[0] if known.size else 1.0)
+    # A few trials are a hundred times slower, and would flatten all that matters.
+    ceiling = min(max([*known, reference]), 2.5 * max(min(known, default=0.0), reference))
+    drawn = numbers % -(-len(times) // _MOST_DOTS) == 0
+    for label, chosen, heights, marker, color in (
+        ("trial", times <= ceiling, times, ".", _GREY),
+        ("slower", times > ceiling, np.full_like(times, 1.06 * ceiling), "^", _GREY),
+        ("failed", np.isnan(times), np.full_like(times, 1.12 * ceiling), "x", _RED),
+    ):
+        if (shown := chosen & drawn).any():
+            axes.plot(numbers[shown], heights[shown], marker, color=color, ms=4, label=label)
+    axes.step(numbers, np.fmin.accumulate(times), where="post", color=_BLUE, label="best")
     if default_time_us:
         axes.axhline(default_time_us, color=_INK, linewidth=0.8, linestyle="--", label="default")
-    failed = [n for n, trial in enumerate(search.trials, 1) if trial.status != OK][dots]
-    if failed:
-        top = axes.get_xaxis_transform()
-        axes.plot(failed, [0.97] * len(failed), "x", color=_RED, transform=top, label="failed")
-    known = times[times > 0]
-    if known.size and known.max() > 10 * known.min():
-        axes.set_yscale("log")
-        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
-        axes.yaxis.set_minor_formatter(NullFormatter())
-        axes.minorticks_off()
-    else:
-        axes.set_ylim(0, 1.12 * max([*known, default_time_us or 0.0]) or 1)
-        axes.yaxis.set_major_locator(MaxNLocator(4))
+    axes.yaxis.set_major_locator(MaxNLocator(4))
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set(title="Convergence", xlabel="trial", ylabel="µs", xlim=(0, len(times) + 1))
-    axes.legend(ncols=4, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    axes.set(title="Convergence", xlabel="trial", ylabel="µs")
+    axes.set(xlim=(0, len(times) + 1), ylim=(0, 1.17 * ceiling))
+    tight = {"borderaxespad": 0, "columnspacing": 1, "handletextpad": 0.3}
+    axes.legend(ncols=5, loc="lower right", bbox_to_anchor=(1, 1), **tight)
 
 
 def _pair(

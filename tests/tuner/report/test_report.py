@@ -87,7 +87,7 @@ def test_names_stay_text(database, view):
     for place in ("h2", "pre", "table.times a", "table.failures td.word"):
         assert page.locator(place).text_content() == MARKUP
     labels = page.locator("svg text").all_text_contents()
-    assert "<b>$x$" in labels and any(text.startswith(MARKUP) for text in labels)
+    assert "<b>$x$" in labels and any(text.startswith(MARKUP[:70]) for text in labels)
 
 
 def test_an_empty_database_says_so(view):

@@ -19,8 +19,8 @@ start = time.perf_counter()
 for _ in range(CALLS):
     ops.max_pool(x, **LAYER, out=y)
 tl.synchronize()
-microseconds = (time.perf_counter() - start) / CALLS * 1e6
+milliseconds = (time.perf_counter() - start) / CALLS * 1e3
 
 prepared = ops.max_pool.prepare(x, **LAYER)
-print(f"max_pool {x.shape} -> {y.shape} on {x.device.name}: {microseconds:.0f} µs")
+print(f"max_pool {x.shape} -> {y.shape} on {x.device.name}: {milliseconds:.3f} ms")
 print(f"{prepared.origin} config: {prepared.config}")

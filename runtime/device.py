@@ -161,7 +161,7 @@ def chosen() -> Device | None:
 
 
 @contextmanager
-def use(device: Device | int | str) -> Iterator[Device]:
+def use(device: Device | int | str | None) -> Iterator[Device]:
     """Put new tensors, and calls that have no tensor on a device, on this device."""
     found = find(device)
     token = _chosen.set(found)

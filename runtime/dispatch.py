@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from tilecl.dsl.compiler import VERSION
@@ -13,7 +13,7 @@ from tilecl.runtime import scope
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.device import Device
-from tilecl.runtime.executable import Executable
+from tilecl.runtime.executable import Executable, TooWide
 from tilecl.runtime.messages import log, warn
 from tilecl.runtime.programs import Rejected
 from tilecl.runtime.store import reader
@@ -86,10 +86,17 @@ def build(
     try:
         return _executables.get(key, lambda: _executable(trace, device, choice, misaligned)), choice
     except (IllegalConfig, Rejected) as error:
-        if choice.winner is None:
+        record = device._record
+        if choice.winner is not None:
+            fallback = _give_up(trace, record, error)
+            answers.choices.put((trace.digest, record), fallback)
+        elif choice.origin == "default" and isinstance(error, TooWide):
+            narrower = trace.space(replace(record.limits, max_group_size=error.limit))
+            fallback = Choice(trace.accept(record.limits, narrower.default), "default")
+        else:
             raise
-        fallback = _give_up(trace, device._record, error)
-        answers.choices.put((trace.digest, device._record), fallback)
+        if fallback == choice:
+            raise
         return build(trace, device, fallback, misaligned)
 
 

@@ -1,5 +1,6 @@
 """A program built for one device and config, and its launches."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from operator import itemgetter
@@ -9,8 +10,9 @@ import pyopencl as cl
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import Argument, Compiled, Launch
+from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.ir import Buffer, Program
-from tilecl.runtime import programs
+from tilecl.runtime import hardware, programs
 from tilecl.runtime.device import Device
 from tilecl.runtime.pool import Memory
 
@@ -26,6 +28,12 @@ def scratch_sizes(program: Program, compiled: Compiled) -> list[int]:
     return [*compiled.scratch, *(b.size * dtypes.SIZE[b.dtype] for b in temporaries)]
 
 
+class TooWide(IllegalConfig):
+    """A kernel needs so many registers that its work-groups may have only `limit` items."""
+
+    limit = 1
+
+
 class Executable:
     """Enqueues a program's launches. It checks nothing, and provides scratch memory and tables."""
 
@@ -39,6 +47,7 @@ class Executable:
             built = programs.build(device, compiled)
             self._lock = built.lock
             for launch in compiled.launches:
+                _check_group(device, built.kernels[launch.name], launch)
                 pick = _picker([self._position(argument) for argument in launch.arguments])
                 self._steps.append((built.kernels[launch.name], pick, launch))
 
@@ -83,6 +92,14 @@ class Executable:
 
 
 _enqueue = cl.enqueue_nd_range_kernel
+
+
+def _check_group(device: Device, kernel: cl.Kernel, launch: Launch) -> None:
+    limit = hardware.group_limit(device._cl, kernel)
+    if math.prod(launch.local_size) > limit:
+        error = TooWide(f"{device.name} runs {launch.name} in groups of at most {limit} items.")
+        error.limit = limit
+        raise error
 
 
 def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:

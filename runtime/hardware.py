@@ -4,11 +4,14 @@ import re
 import shutil
 
 import pyopencl as cl
+from pyopencl._cl import _Program
 
 from tilecl.dsl.compiler import PTX_PROBE
 from tilecl.dsl.errors import DeviceError
 from tilecl.dsl.limits import Limits
 from tilecl.runtime.store.records import DeviceRecord
+
+Program = _Program
 
 _NVIDIA = 0x10DE
 
@@ -50,18 +53,18 @@ def describe(device: cl.Device) -> DeviceRecord:
     )
 
 
-def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> cl._Program:
+def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Program:
     """A program from source text or from a binary. Raises pyopencl's error, with the log."""
     # pyopencl's public `build` turns any driver's chatter into a warning, and keeps a cache that
     # a killed process leaves locked.
     if isinstance(code, str):
-        program = cl._Program(context, code)
+        program = Program(context, code)
     else:
-        program = cl._Program(context, [device], [code])
+        program = Program(context, [device], [code])
     try:
         program._build(options=f"-w {options}".encode(), devices=[device])
     except cl.Error as error:
-        error.add_note(program.get_build_info(device, cl.program_build_info.LOG))
+        error.add_note(str(program.get_build_info(device, cl.program_build_info.LOG)))
         raise
     return program
 

@@ -33,7 +33,7 @@ class Built:
     """A program in one context. Hold `lock` from setting a kernel's arguments to its launch."""
 
     context: cl.Context
-    program: cl._Program
+    program: hardware.Program
     kernels: dict[str, cl.Kernel]
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -51,7 +51,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("TILECL_CACHE") or platformdirs.user_cache_dir("tilecl"))
 
 
-def _with_kernels(device: Device, compiled: Compiled, program: cl._Program) -> Built:
+def _with_kernels(device: Device, compiled: Compiled, program: hardware.Program) -> Built:
     kernels = {}
     for launch in compiled.launches:
         kernels[launch.name] = cl.Kernel(program, launch.name)
@@ -61,7 +61,7 @@ def _with_kernels(device: Device, compiled: Compiled, program: cl._Program) -> B
     return Built(device._context, program, kernels)
 
 
-def _program(device: Device, compiled: Compiled) -> cl._Program:
+def _program(device: Device, compiled: Compiled) -> hardware.Program:
     options = " ".join(compiled.options)
     record = device._record
     identity = [record.id, record.driver, device._cl.platform.version, options, compiled.source]

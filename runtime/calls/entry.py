@@ -10,7 +10,7 @@ from tilecl.runtime import dispatch, scope
 from tilecl.runtime.calls import outputs, running
 from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.calls.warm import DECLINED, Warm
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, check_process
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.keys import key_of
 from tilecl.runtime.tensors.tensor import Tensor
@@ -63,6 +63,7 @@ class Entry(ABC):
     def _cold(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
         table = _answers.warm
         call = self._resolve(args, kwargs)
+        check_process()
         targets = outputs.targets(call.trace, out)
         device = self._target(call, targets)
         for listener in _scope().listeners:

@@ -49,12 +49,13 @@ def targets(trace: Trace, out: Any) -> list[Target]:
 
 def returned(call: Call, out: Any, results: Sequence[Tensor | NDArray[Any]]) -> Any:
     """What the call gives back: `out` where it was given, else the kind of array that came in."""
-    kinds = {type(found) for found in call.inputs}
+    on_device = any(type(found) is Tensor for found in call.inputs)
+    borrowed = [found for found in call.inputs if isinstance(found, foreign.Borrowed)]
 
     def converted(result: Tensor | NDArray[Any]) -> object:
-        if not isinstance(result, Tensor) or Tensor in kinds or result.quant:
+        if not isinstance(result, Tensor) or on_device or result.quant:
             return result
-        return foreign.to_opencl(result) if foreign.Borrowed in kinds else result.numpy()
+        return foreign.to_opencl(result, borrowed[0]) if borrowed else result.numpy()
 
     pairs = zip(entries(call.trace, out), results, strict=True)
     return packed(call.trace, [converted(new) if old is None else old for old, new in pairs])
@@ -99,5 +100,5 @@ def _writable(value: Any, target: Tensor | NDArray[Any]) -> bool:
         return True
     repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))
     # An object's `__array__` may hand out a new copy each time.
-    shared = np.may_share_memory(target, foreign.adopt("out", value))  # type: ignore[arg-type]
+    shared = np.may_share_memory(target, foreign.adopt("out", value))
     return target.flags.writeable and shared and not repeats

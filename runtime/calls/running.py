@@ -39,6 +39,9 @@ def launch(
             target[...] = result.numpy()
         elif target is not None and target is not result:
             copying.copy(device, result._place, target._place)
+    foreign.note_written(
+        [*targets, *(call.inputs[call.operands[w]._source] for w in trace.written)]
+    )
     return results
 
 

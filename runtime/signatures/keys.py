@@ -23,7 +23,7 @@ def key_of(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
     Whatever the key does not wholly describe is added to `leaves`: tensors, large or foreign
     arrays, and objects that cannot be hashed.
     """
-    key: list[Hashable] = []
+    key: list[Any] = []
     for value in values:
         kind = type(value)
         if kind is int or kind is str or value is None:
@@ -45,7 +45,8 @@ def key_of(values: Iterable[Any], leaves: list[Any]) -> tuple[Hashable, ...]:
 def _contents(value: Any, leaves: list[Any]) -> Hashable:
     if isinstance(value, Operand):
         return value._layout.key
-    if isinstance(value, np.generic | np.ndarray) and value.size <= _SMALL:
+    numeric = isinstance(value, np.generic | np.ndarray) and value.dtype.kind in "biuf"
+    if numeric and value.size <= _SMALL:
         return value.dtype, value.shape, value.tobytes()
     if isinstance(value, tuple | list):
         return key_of(value, leaves)

@@ -46,7 +46,7 @@ class Parameters:
         return bound.arguments
 
     def apply(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-        bound = inspect.BoundArguments(self.signature, arguments)  # type: ignore[arg-type]
+        bound = inspect.BoundArguments(self.signature, arguments)
         return function(*bound.args, **bound.kwargs)
 
 

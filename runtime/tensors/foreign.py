@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import reprlib
-from typing import Any, TypeAlias
+from collections.abc import Iterable
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import pyopencl as cl
@@ -12,11 +13,14 @@ from pyopencl.array import Array
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.errors import ArgumentError
+from tilecl.dsl.language import Tile, View
+from tilecl.dsl.language.callers import mistake
 from tilecl.dsl.quant import Quant, fitted
 from tilecl.runtime import device as devices
 from tilecl.runtime.device import Device
 from tilecl.runtime.hardware import NoDevice
 from tilecl.runtime.tensors.layout import Layout, integers
+from tilecl.runtime.tensors.operand import Operand
 from tilecl.runtime.tensors.tensor import Tensor, upload
 
 #: A tensor argument: on a device, on the host, or a stand-in that has no values.
@@ -31,7 +35,13 @@ _NAMES = {np.dtype(name): name for name in dtypes.ALL}
 class Borrowed(Tensor):
     """A pyopencl array given to a call, whose results are then pyopencl arrays too."""
 
-    __slots__ = ()
+    __slots__ = ("array",)
+    array: Array
+
+    @property
+    def _queue(self) -> cl.CommandQueue:
+        assert self._device is not None
+        return self.array.queue or self._device._queue
 
 
 def tensor(
@@ -64,7 +74,7 @@ def device_or_host() -> Device | None:
 
 def is_array(value: object) -> bool:
     """Whether `value` is an array or a stand-in for one. NumPy's scalars are numbers."""
-    if isinstance(value, int | float | str | tuple | list | np.generic | type | None):
+    if type(value) in (tuple, list) or isinstance(value, int | float | np.generic | type | None):
         return False
     return _has_values(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
 
@@ -73,6 +83,16 @@ def adopt(name: str, value: Any, *, values: bool = True) -> Input:
     """An array as the runtime holds it. Without `values`, a stand-in will do."""
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, Operand):
+        raise mistake(
+            f"{name} is an op's operand, which has no values to run a kernel on",
+            "An op runs one kernel: end it with `return my_kernel.bind(...)`.",
+        )
+    if isinstance(value, View | Tile):
+        raise mistake(
+            "a kernel cannot call another kernel or an op on its own tensors",
+            "Call them one after the other, or share the code as a plain Python function.",
+        )
     if isinstance(value, Array):
         return _borrowed(name, value)
     if not isinstance(value, np.ndarray):
@@ -99,18 +119,18 @@ def layout_of(found: Input) -> Layout:
     return found._layout if isinstance(found, Tensor) else found
 
 
-def to_opencl(result: Tensor) -> Array:
-    """A pyopencl array on the memory of a tensor."""
-    assert result.device is not None
-    size = result._layout.itemsize
-    return Array(
-        result.device._queue,
-        result.shape,
-        result.dtype,
-        data=result._memory,
-        offset=result._offset * size,
-        strides=tuple(stride * size for stride in result._layout.strides),
-    )
+def to_opencl(result: Tensor, like: Borrowed) -> Array:
+    """A pyopencl array on the memory of a new tensor, and on the queue of the user's array."""
+    array = Array(like._queue, result.shape, result.dtype, data=result._memory)
+    array.add_event(cl.enqueue_marker(like._queue))
+    return array
+
+
+def note_written(tensors: Iterable[object]) -> None:
+    """Tell pyopencl of stores into its arrays, so that `finish` and other queues wait for them."""
+    for written in tensors:
+        if isinstance(written, Borrowed):
+            written.array.add_event(cl.enqueue_marker(written._queue))
 
 
 def _has_values(value: object) -> bool:
@@ -174,9 +194,12 @@ def _borrowed(name: str, array: Array) -> Borrowed:
     if any(distance % size for distance in (offset, *array.strides)):
         raise ArgumentError(f"{name}'s offset and strides must be whole numbers of elements.")
     # Two sub-buffers may overlap, which shows only in terms of their parent.
-    if parent := memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT):
-        memory, offset = parent, offset + memory.get_info(cl.mem_info.OFFSET)
+    parent = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
+    if isinstance(parent, cl.MemoryObjectHolder):
+        memory, offset = parent, offset + cast(int, memory.get_info(cl.mem_info.OFFSET))
     if pending := [event for event in array.events if event.command_queue != device._queue]:
         cl.enqueue_barrier(device._queue, wait_for=pending)
     layout = Layout.of(map(int, array.shape), dtype, strides=(s // size for s in array.strides))
-    return Borrowed(device, memory, layout, offset // size)
+    borrowed = Borrowed(device, memory, layout, offset // size)
+    borrowed.array = array
+    return borrowed

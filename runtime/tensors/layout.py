@@ -92,8 +92,8 @@ class Layout:
 
     def transpose(self, axes: Sequence[int] | None) -> Layout:
         rank = len(self.shape)
-        order = range(rank)[::-1] if axes is None else integers("axes", axes)
-        order = [axis + rank if axis < 0 else axis for axis in order]
+        named = range(rank)[::-1] if axes is None else integers("axes", axes)
+        order = [axis + rank if axis < 0 else axis for axis in named]
         if sorted(order) != list(range(rank)):
             raise ArgumentError(f"axes={axes!r} must name each of the {rank} axes once.")
         shape, strides = [self.shape[a] for a in order], [self.strides[a] for a in order]

@@ -1,7 +1,7 @@
 """How a tile loop moves through memory: each load's and store's address, axis by axis."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from tilecl.dsl import dtypes, ir
@@ -12,7 +12,7 @@ from tilecl.dsl.analysis.forms import Forms
 
 @dataclass(frozen=True, eq=False)
 class Access:
-    """One load or store."""
+    """A store, or the loads of one buffer whose indices differ only by constants."""
 
     buffer: ir.Buffer
     store: bool
@@ -20,6 +20,10 @@ class Access:
     strides: dict[ir.Axis, int]
     #: Roughly the same, without sign, for every axis that it depends on.
     paces: dict[ir.Axis, float]
+    #: For each of its indices, how fast that moves along each axis.
+    slopes: tuple[dict[ir.Axis, float], ...]
+    #: For each of its indices, the constants that are added to it.
+    shifts: tuple[frozenset[int], ...]
     #: Axes that decide whether it is in range.
     masked: frozenset[ir.Axis]
     #: Whether its indices come from memory.
@@ -34,6 +38,17 @@ class Access:
     def pace(self, axis: ir.Axis) -> float:
         return self.paces.get(axis, 0)
 
+    def footprint(self, block: Mapping[ir.Axis, int]) -> float:
+        """The distinct elements that it touches over a block with these extents."""
+        elements = 1.0
+        for slopes, shifts in zip(self.slopes, self.shifts, strict=True):
+            extents = {axis: block.get(axis, 1) for axis in slopes}
+            spread = 1 + sum(slopes[axis] * (extent - 1) for axis, extent in extents.items())
+            elements *= min(
+                spread + max(shifts) - min(shifts), math.prod(extents.values()) * len(shifts)
+            )
+        return elements
+
     def continues(self, outer: ir.Axis, inner: ir.Axis) -> bool:
         """Whether a step along `outer` carries on where the end of `inner` leaves off."""
         if outer not in self.paces and inner not in self.paces:
@@ -44,10 +59,12 @@ class Access:
 
 def accesses(loop: ir.Loop, forms: Forms) -> tuple[Access, ...]:
     """The loop's stores and loads, largest first."""
-    found = [_access(s.buffer, s.indices, True, bool(s.combine), forms) for s in loop.stores]
+    stencils: dict[object, list[ir.Load]] = {}
     for node in loop.nodes:
         if isinstance(node, ir.Load):
-            found.append(_access(node.buffer, node.indices, False, node.fill is not None, forms))
+            key = (node.buffer, *(forms.of(index).symbolic for index in node.indices))
+            stencils.setdefault(key, []).append(node)
+    found = [_access(nodes, forms) for nodes in (*([s] for s in loop.stores), *stencils.values())]
     return tuple(sorted(found, key=lambda access: -access.bytes))
 
 
@@ -73,9 +90,8 @@ def volume(axes: Iterable[ir.Axis]) -> int:
     return math.prod(axis.extent for axis in axes)
 
 
-def _access(
-    buffer: ir.Buffer, indices: Sequence[ir.Expr], store: bool, checked: bool, forms: Forms
-) -> Access:
+def _access(nodes: Sequence[ir.Load | ir.Store], forms: Forms) -> Access:
+    buffer, indices = nodes[0].buffer, nodes[0].indices
     index_forms = [forms.of(index) for index in indices]
     address = affine.total(list(zip(index_forms, buffer.strides, strict=True)))
     strides: dict[ir.Axis, int] = {}
@@ -91,15 +107,20 @@ def _access(
                 tangled.add(axis)
     masked = [
         axis
-        for index, form, extent in zip(indices, index_forms, buffer.shape, strict=True)
-        if checked and not form.within(0, extent - 1)
+        for node in nodes
+        for index, extent in zip(node.indices, buffer.shape, strict=True)
+        if (node.fill if isinstance(node, ir.Load) else node.combine)
+        and not forms.of(index).within(0, extent - 1)
         for axis in index.axes
     ]
+    shifts = zip(*([forms.of(i).constant for i in node.indices] for node in nodes), strict=True)
     return Access(
         buffer,
-        store,
+        isinstance(nodes[0], ir.Store),
         {axis: stride for axis, stride in strides.items() if axis not in tangled},
         paces,
+        tuple(dict(_form_slopes(form, 1)) for form in index_forms),
+        tuple(frozenset(each) for each in shifts),
         frozenset(masked),
         any(isinstance(node, ir.Load) for node in ir.walk(indices)),
     )

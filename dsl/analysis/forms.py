@@ -7,14 +7,29 @@ import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis import affine, ranges
-from tilecl.dsl.analysis.affine import Affine, Div, Var
+from tilecl.dsl.analysis.affine import Affine, Div, Extreme, Var
 from tilecl.dsl.analysis.ranges import Range
+
+#: Limits on a form's nesting, and on its variables with repeats counted. A long chain of integer
+#: arithmetic, as in a hash, would otherwise give forms that are too deep or too large to walk.
+_DEEPEST, _LARGEST = 12, 128
 
 
 def apply(op: str, dtype: str, args: Sequence[Affine]) -> Affine | None:
     """`op` on forms, if the result is a form and cannot wrap in `dtype`."""
     result = _exact(op, args)
-    return result if result is not None and result.within(*dtypes.RANGE[dtype]) else None
+    if result is None or sum(1 for _ in result.variables()) > _LARGEST or _depth(result) > _DEEPEST:
+        return None
+    return result if result.within(*dtypes.RANGE[dtype]) else None
+
+
+def _depth(form: Affine) -> int:
+    depth = 0
+    for atom in form.terms:
+        if not isinstance(atom, Var):
+            parts = (atom.left, atom.right) if isinstance(atom, Extreme) else (atom.inner,)
+            depth = max(depth, 1 + max(map(_depth, parts)))
+    return depth
 
 
 def _exact(op: str, args: Sequence[Affine]) -> Affine | None:

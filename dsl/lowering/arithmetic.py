@@ -181,7 +181,7 @@ class Arithmetic(Builder):
         if op == "abs" and left.low >= 0:
             return left
         if len(args) == 1 or right.op != "const":
-            return None
+            return self._small_quotient(left, right) if op == "floordiv" else None
         number = right.detail
         if _NEUTRAL.get(op) == number:
             return left
@@ -199,6 +199,19 @@ class Arithmetic(Builder):
                     "sub", "int32", (result, self.integer(periods * (op != "mod")))
                 )
         return None
+
+    def _small_quotient(self, left: Value, right: Value) -> Value | None:
+        """A product and a shift, where ranges make that exact. Outputs can share the factor."""
+        shift = (4 * left.high * right.high).bit_length()
+        if left.low < 0 or right.low < 1 or shift > 20 or left.high << shift >= 1 << 30:
+            return None
+        # A float quotient this small is off by under 1, so the factor is too large by 0 to 4.
+        one = self.const("float32", 1 << shift)
+        ratio = self.apply("div", "float32", one, self._cast("cast", "float32", right))
+        whole = self._operation("cast", "int32", (ratio,), None, (0, (1 << shift) // right.low + 1))
+        factor = self._integer("add", "int32", (whole, self.integer(2)))
+        product = self._integer("mul", "int64", (left, factor))
+        return self._integer("shr", "int64", (product, self.integer(shift)))
 
     def _oversized_shift(self, op: str, dtype: str, value: Value, count: Value) -> Value:
         """As in NumPy, a count that is negative or too large shifts every bit out."""

@@ -93,7 +93,12 @@ class Evaluator:
             case ir.Load(buffer=buffer, indices=indices, fill=fill):
                 forms = [self._form(results[index]) for index in indices]
                 filling = None if fill is None else self._value(results[fill])
-                return self.code.load_element(self.memories[buffer], forms, filling)
+                # Windows of neighbouring outputs meet here.
+                key, memo = (buffer, filling, *forms), self.code.memo
+                if key not in memo:
+                    memo[key] = self.code.load_element(self.memories[buffer], forms, filling)
+                loaded: Value = memo[key]
+                return loaded
             case ir.Axis():
                 return point[node]
             case ir.Const(value=value) if node.dtype in dtypes.INTEGERS and abs(value) < _LARGEST:

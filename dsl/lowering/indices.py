@@ -85,6 +85,8 @@ class Indices(Arithmetic):
         return self.nonnegative(-form + (extent - 1))
 
     def inside(self, form: Affine, extent: int) -> Value:
+        if form.within(0, extent - 1):
+            return self.true
         return self.all([self.nonnegative(form), self.below(form, extent)])
 
     def lanes_of(self, atom: Atom) -> int:

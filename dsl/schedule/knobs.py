@@ -11,7 +11,7 @@ from tilecl.dsl.schedule.collapse import Nest
 
 NOWHERE = "none"
 
-_ITEMS = (1, 2, 3, 4, 5, 7, 8, 14, 16)
+ITEMS = (1, 2, 3, 4, 5, 7, 8, 14, 16)
 _UNROLLS = (1, 2, 3, 4, 8, 16, 32, 64)
 _SERIALS = (2, 4, 7, 8, 14, 16, 28, 32, 64, 256, 1024)
 
@@ -56,10 +56,12 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
         "group.x": _near(groups if rank > 1 else groups[:1], 32),
         "group.y": _near(groups[:6] if rank > 2 else groups[:1], 4),
         "vector.axis": _named([axis.name for axis in vectors] or [NOWHERE]),
-        "vector.width": Knob(powers_of_two(min(widest, 16, limits.max_vector_bytes // nest.widest)), 1),
+        "vector.width": Knob(
+            powers_of_two(min(widest, 16, limits.max_vector_bytes // nest.widest)), 1
+        ),
     }
     for axis in nest.axes:
-        knobs[f"item.{axis.name}"] = Knob(tuple(n for n in _ITEMS if n <= reach[axis]), 1)
+        knobs[f"item.{axis.name}"] = Knob(tuple(n for n in ITEMS if n <= reach[axis]), 1)
     longest = max((reach[axis] for axis in nest.axes), default=1)
     knobs["serial.axis"] = _named([NOWHERE, *(axis.name for axis in nest.axes)])
     knobs["serial.count"] = _near(_up_to(_SERIALS, longest), 1024 if limits.cpu else 4)

@@ -15,7 +15,7 @@ from tilecl.dsl.schedule.plan import Config, Plan, Staging, Sweep, Tiling, ceil_
 _GRID = ((1 << 31) - 1, 65535, 65535)
 
 #: Unrolled statements in a kernel, which its build time follows, on a GPU and on a CPU.
-_STATEMENTS = (9000, 2500)
+_STATEMENTS = (12000, 2500)
 
 #: Outputs that a work-item holds in private memory.
 _OUTPUTS = 256

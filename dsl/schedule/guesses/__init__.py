@@ -1,0 +1,14 @@
+"""Analytic guesses at a good config for one loop. The first is the default."""
+
+from collections.abc import Iterator
+
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule.collapse import Nest
+from tilecl.dsl.schedule.guesses import cpu, gpu
+from tilecl.dsl.schedule.guesses.outline import Outline
+from tilecl.dsl.schedule.plan import Config
+
+
+def guesses(nest: Nest, limits: Limits) -> Iterator[Config]:
+    """Wishes for some knobs. They need not be legal, nor among the choices."""
+    return (cpu if limits.cpu else gpu).guesses(Outline(nest, limits))

@@ -1,0 +1,181 @@
+"""Guesses for a GPU: enough work-items to fill it, each with wide loads and few instructions."""
+
+import itertools
+import math
+from collections.abc import Iterator
+
+from tilecl.dsl import dtypes
+from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.compiled import ALIGNMENT
+from tilecl.dsl.schedule import staging
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, power_above, vector, waste
+from tilecl.dsl.schedule.plan import Config, ceil_div
+
+#: Work-items that keep one compute unit busy.
+_BUSY = 1024
+
+#: Costs, in arithmetic instructions: of a byte from memory; of a word from the nearest cache; and
+#: of finding a work-item's place.
+_BYTE, _WORD, _START = 10, 4, 30
+
+#: Bytes that a work-item moves best: fewer leave memory idle, and more scatter its requests.
+_LEAST_BYTES, _BEST_BYTES = 16, 48
+
+
+def guesses(outline: Outline) -> Iterator[Config]:
+    nest, limits = outline.nest, outline.limits
+    found = staging.candidate(nest)
+    if found and found.reduction and limits.fast_local:
+        yield from _staged_products(outline, found)
+    if found and not found.reduction:
+        yield from _transposes(outline, found)
+    rows = outline.span_vector and outline.span_vector.extent >= 16
+    plenty = outline.outputs >= limits.compute_units * _BUSY // 16
+    window = not nest.wide or (outline.taps <= WINDOW and plenty and not rows)
+    if window:
+        yield from _windows(outline)
+    if nest.wide and not (window and outline.sharing):
+        yield from _sweeps(outline)
+
+
+def _aligned_width(outline: Outline, dim: Dim | None) -> int:
+    """The widest vector that keeps rows aligned."""
+    width = ALIGNMENT // outline.element
+    alone = len(outline.layout.tiles) + len(outline.layout.spans) == 1
+    return width if alone else math.gcd(width, dim.extent) if dim else 1
+
+
+def _windows(outline: Outline) -> Iterator[Config]:
+    """Each work-item makes a small block of outputs by itself."""
+    along, tiles = outline.tile_vector, outline.layout.tiles
+    dims = outline.sharing or [d for n, d in enumerate(tiles) if _volume(tiles[n + 1 :]) >= 32][-1:]
+    widths = [1 << n for n in range(_aligned_width(outline, along).bit_length())]
+    blocks = []
+    for width, *items in itertools.product(widths, *[(1, 2, 3, 4, 5, 7, 8, 14)] * len(dims)):
+        sizes = dict(zip(dims, items, strict=True))
+        if along:
+            sizes[along] = sizes.get(along, 1) * width
+        if math.prod(sizes.values()) <= 64 and all(
+            n <= max(d.extent, width) for d, n in sizes.items()
+        ):
+            config = {f"item.{dim.name}": item for dim, item in zip(dims, items, strict=True)}
+            blocks.append((_cost(outline, sizes, width), config | vector(along, width)))
+    base: Config = {"collapse": "contiguous", "group": 128, **outline.unrolled(WINDOW)}
+    blocks.sort(key=lambda block: block[0])
+    for place, (_, block) in enumerate(blocks[:8]):
+        yield base | block
+        if place == 1 and along and outline.nest.masked:
+            # Rows that are not aligned become so when they are merged.
+            yield base | {"collapse": "masked"} | vector(along, ALIGNMENT // outline.element)
+
+
+def _cost(outline: Outline, sizes: dict[Dim, int], width: int) -> float:
+    """The time for each output of a block: memory, caches and arithmetic work side by side."""
+    nest, block, outputs = outline.nest, outline.block(sizes), math.prod(sizes.values())
+    along = outline.tile_vector
+    instructions = _START + sum(
+        steps * math.prod(block.get(axis, 1) for axis in axes) for axes, steps in nest.work.items()
+    ) / (3 if outline.sharing else 1)
+    words = 0.0
+    for access in nest.accesses:
+        size, elements = dtypes.SIZE[access.buffer.dtype], access.footprint(block)
+        pace = access.pace(along.axes[-1]) if along else 0
+        lanes = width if 0 < pace <= 4 else 1
+        # A load is slower when its neighbours' addresses lie far apart.
+        spread = sizes.get(along, 1) * min(pace, 8) / lanes if along else 1
+        words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
+        instructions += elements * (size < 4) + elements / lanes
+    moved = sum(access.bytes for access in nest.accesses) / outline.outputs
+    times = (_BYTE * moved * outputs, _WORD * words, instructions)
+    time = sum(each**3 for each in times) ** (1 / 3) / outputs
+    time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
+    time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * outline.element))
+    time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
+    time *= max(outline.limits.compute_units * _BUSY * outputs / outline.outputs, 1) ** 0.5
+    return float(time * math.prod(waste(dim, size) ** 0.5 for dim, size in sizes.items()))
+
+
+def _volume(dims: tuple[Dim, ...]) -> int:
+    return math.prod(dim.extent for dim in dims)
+
+
+def _sweeps(outline: Outline) -> Iterator[Config]:
+    """Teams share the long spans, and work-groups do too where tiles are few."""
+    nest = outline.nest
+    reread = any(nest.wide[0] in store.spans for store in nest.loop.stores) and not nest.scans
+    dim = outline.span_vector or outline.tile_vector
+    widest = min(_aligned_width(outline, dim), 8)
+    for share, fill, width in (
+        (16, 2, 8),
+        (32, 2, 4),
+        (8, 4, 8),
+        (16, 8, 4),
+        (64, 1, 4),
+        (32, 1, 8),
+    ):
+        width = min(width, widest)
+        unroll = min(share // min(width, 4), share // 2)
+        wanted = outline.limits.compute_units * _BUSY * fill
+        if outline.span_vector:
+            steps, items = volume(nest.wide) // width, outline.outputs
+            team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
+            if steps <= team * unroll * (8 if reread else 1):
+                unroll = power_above(ceil_div(steps, team))
+            group = 128
+        else:
+            steps, items = volume(nest.wide), ceil_div(outline.outputs, width)
+            team = min(power_above(wanted // items), max(256 // power_above(items), 8))
+            team, group = min(team, power_above(steps // unroll)), 256
+        split = min(wanted // (items * team), steps // (team * unroll * 2))
+        config: Config = {"collapse": "contiguous", "group": group, "team": team, "split": split}
+        config |= {
+            f"unroll.{name}": unroll for name in (outline.layout.spans[-1].name, nest.wide[-1].name)
+        }
+        yield config | vector(dim, width)
+
+
+def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
+    """Square blocks, turned in registers or in local memory."""
+    side = min(ALIGNMENT // outline.element, 8)
+    config: Config = {"collapse": "contiguous", "group": 128, "grid": "2d", "group.x": 8}
+    config |= {"vector.axis": found.across.name, "vector.width": side}
+    aligned = all(outline.layout.holding(a).extent % side == 0 for a in (found.across, found.down))
+    turned = [config | {f"item.{found.down.name}": side}]
+    staged = [_staged(found, 4, 4, 16, 16), _staged(found, 1, 4, 32, 8)] * outline.limits.fast_local
+    if min(outline.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
+        yield from turned + staged if aligned else staged[::-1] + turned
+
+
+def _staged(found: staging.Candidate, across: int, down: int, columns: int, rows: int) -> Config:
+    return {
+        "staging": "local",
+        "collapse": "shared" if found.reduction else "contiguous",
+        "group": columns * rows,
+        "group.x": columns,
+        "vector.axis": found.across.name,
+        "vector.width": min(across, 4),
+        f"item.{found.across.name}": ceil_div(across, 4),
+        f"item.{found.down.name}": down,
+    }
+
+
+def _staged_products(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
+    blocks = [(8, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (4, 8, 16, 8), (4, 4, 16, 16)]
+    blocks += [(4, 4, 16, 8), (4, 4, 8, 8), (2, 2, 16, 8)]
+    layout = outline.nest.layout("shared", "stores", True)
+    width, height = (layout.holding(axis).extent for axis in (found.across, found.down))
+
+    def cost(block: tuple[int, int, int, int]) -> float:
+        """The work-items on the busiest compute unit, times the work of one."""
+        across, down, columns, rows = block
+        groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
+        groups *= outline.outputs // (width * height)
+        items = ceil_div(groups, outline.limits.compute_units) * columns * rows
+        step = across * down + 2 * (across + down) + 8 * (across / rows + down / columns)
+        # A short sum cannot hide a large block's first loads and last stores.
+        return (items + _BUSY // 16) * (step * outline.taps + (across * down) ** 2)
+
+    if min(width, height) >= 8:
+        for depth, block in itertools.product((8, 16), sorted(blocks, key=cost)[:4]):
+            yield _staged(found, *block) | {"staging.depth": depth}

@@ -1,0 +1,63 @@
+"""What the guesses go by: where memory is contiguous, and where outputs share their loads."""
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.limits import Limits
+from tilecl.dsl.schedule.collapse import Dim, Nest
+from tilecl.dsl.schedule.knobs import ITEMS, vector_axes
+from tilecl.dsl.schedule.plan import Config, ceil_div
+
+#: Spans of at most this many elements in all are a window, which one work-item takes.
+WINDOW = 64
+
+
+class Outline:
+    def __init__(self, nest: Nest, limits: Limits) -> None:
+        self.nest, self.limits = nest, limits
+        self.layout = nest.layout("contiguous", "stores", False)
+        self.outputs, self.taps = volume(nest.axes), volume(nest.spans)
+        #: Bytes in an element of the largest tensor.
+        self.element = dtypes.SIZE[nest.accesses[0].buffer.dtype]
+        vectors = [self.layout.holding(axis) for axis in vector_axes(nest, limits)]
+        self.tile_vector = next((dim for dim in vectors if dim in self.layout.tiles), None)
+        #: A span along which memory is more nearly contiguous than along any tile axis.
+        self.span_vector = vectors[0] if vectors and vectors[0] in self.layout.spans else None
+        #: Dimensions along which neighbouring outputs share most loads, innermost first.
+        savings = {
+            dim: self.loads({dim: 4}) / self.loads({}) / 4 for dim in self.layout.tiles[::-1]
+        }
+        self.sharing = [
+            dim for dim in sorted(savings, key=savings.__getitem__)[:2] if savings[dim] < 0.9
+        ]
+        self.sharing.sort(key=self.layout.tiles.index, reverse=True)
+
+    def block(self, sizes: dict[Dim, int]) -> dict[ir.Axis, int]:
+        """The extent along each axis of a block of outputs, with its spans taken whole."""
+        return {s: s.extent for s in self.nest.spans} | {d.axes[-1]: n for d, n in sizes.items()}
+
+    def loads(self, sizes: dict[Dim, int]) -> float:
+        """The distinct elements that a block of outputs loads."""
+        block = self.block(sizes)
+        return sum(access.footprint(block) for access in self.nest.loads) or 1
+
+    def unrolled(self, count: int) -> Config:
+        return {f"unroll.{span.name}": count for span in self.nest.spans}
+
+
+def vector(dim: Dim | None, width: int) -> Config:
+    return {"vector.axis": dim.name, "vector.width": width} if dim else {}
+
+
+def waste(dim: Dim, size: int) -> float:
+    """The outputs that tiles of a size compute, for each that is wanted."""
+    return ceil_div(dim.extent, size) * min(size, dim.extent) / dim.extent
+
+
+def item_near(dim: Dim, wanted: int, width: int = 1) -> int:
+    """An item tile up to the wanted size that wastes little on a ragged end."""
+    sizes = [n for n in ITEMS if n <= max(min(wanted, ceil_div(dim.extent, width)), 1)]
+    return max(sizes, key=lambda n: n**0.25 / waste(dim, n * width))
+
+
+def power_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()

@@ -3,7 +3,7 @@
 import math
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import zip_longest
 from typing import Any
@@ -90,6 +90,7 @@ class _Pipeline:
         self._times = {trial.source_hash: trial.time_us for trial in job.history}
         self._twins: dict[str, list[Config]] = {}
         self._repeats_in_a_row = 0
+        self._least = 0
 
     def elapsed(self) -> float:
         return self.earlier_seconds + time.perf_counter() - self._began
@@ -118,28 +119,17 @@ class _Pipeline:
         return default.result()
 
     def run(self) -> Iterator[list[Trial]]:
-        cpu, effort = self._crew.cpu, self._job.effort
-        # However short the budget, what is proposed first is tried.
+        """Yields trials as they end, until the effort is made or no new config can be found."""
         self._propose()
-        least = len(self.trials) + min(2, self._in_flight())
-        while self._in_flight():
-            left = effort.seconds - self.elapsed() + (_GRACE_SECONDS if cpu else 0)
-            if len(self.trials) < least or (cpu and not self._building):
-                left = math.inf
-            elif left <= 0:
-                return
-            while self._built and not (cpu and self._building):
-                candidate = self._built.popleft()
-                self._timing[self._crew.measure(candidate, self._best_us())] = candidate
-            futures: list[Future[Any]] = [*self._building, *self._timing]
-            wait(futures, None if left == math.inf else left, FIRST_COMPLETED)
-            if cpu:
-                wait(self._timing)
-            if ended := self._collect():
+        # However short the budget, what is proposed first is tried.
+        self._least = len(self.trials) + min(2, self._in_flight())
+        step = self._take_turns if self._crew.cpu else self._overlap
+        while self._in_flight() and self._seconds_left() > 0:
+            for ended in filter(None, step()):
                 start = time.perf_counter()
                 yield ended
                 self.spent["storing"] += time.perf_counter() - start
-            if self.elapsed() < effort.seconds and not (cpu and self._in_flight()):
+            if self._seconds_left() > 0:
                 self._propose()
 
     def candidate(self, config: Config) -> Future[Candidate]:
@@ -151,6 +141,39 @@ class _Pipeline:
                 return future
         return self._crew.build(self._job.subject, self.space.fit(config))
 
+    def _overlap(self) -> Iterator[list[Trial]]:
+        """Waits for the next build or timing to end."""
+        self._time_built()
+        self._wait([*self._building, *self._timing], self._seconds_left())
+        yield self._collect()
+
+    def _take_turns(self) -> Iterator[list[Trial]]:
+        """Builds a round of candidates, then times them."""
+        while self._building and (left := self._seconds_left() + _GRACE_SECONDS) > 0:
+            self._wait(self._building, left)
+            yield self._collect()
+            if self._building and self.elapsed() < self._job.effort.seconds:
+                self._propose()
+        self._crew.abandon()
+        self._building.clear()
+        while self._built:
+            self._time_built(1)
+            wait(self._timing)
+            yield self._collect()
+
+    def _time_built(self, most: float = math.inf) -> None:
+        while self._built and len(self._timing) < most:
+            candidate = self._built.popleft()
+            self._timing[self._crew.measure(candidate, self._best_us())] = candidate
+
+    @staticmethod
+    def _wait(futures: Collection[Future[Any]], seconds: float) -> None:
+        wait(futures, None if seconds == math.inf else seconds, FIRST_COMPLETED)
+
+    def _seconds_left(self) -> float:
+        owed = len(self.trials) + (len(self._built) if self._crew.cpu else 0) < self._least
+        return math.inf if owed else self._job.effort.seconds - self.elapsed()
+
     def _in_flight(self) -> int:
         return len(self._building) + len(self._built) + len(self._timing)
 
@@ -160,8 +183,12 @@ class _Pipeline:
     def _propose(self) -> None:
         start = time.perf_counter()
         builders = self._crew.builders
-        # Proposals that wait in line know less than later ones would.
-        room = min(builders + 4, self._job.effort.trials - len(self.trials))
+        # Proposals that wait in line know less than later ones would. But each round on a CPU ends
+        # with builders waiting for the slowest, so it pays to have fewer rounds.
+        room = min(
+            3 * builders if self._crew.cpu else builders + 4,
+            self._job.effort.trials - len(self.trials),
+        )
         while (
             sum(not future.done() for future in self._building) < builders
             and self._in_flight() < room

@@ -13,8 +13,6 @@ from optuna.trial import FrozenTrial, TrialState
 from tilecl.tuner.search.grid import Grid, Point
 from tilecl.tuner.search.model import Floats, Model
 
-#: Until it has this many points, seeds included, the search draws them at random.
-_FIRST_POINTS = 10
 #: The model's cost grows with the cube of its points, so it sees only the best and the latest.
 _BEST_POINTS, _LATEST_POINTS = 80, 48
 _PARENTS = 6
@@ -29,10 +27,13 @@ class Exhausted(Exception):
 
 
 class NeighbourSampler(BaseSampler):
-    """Proposes only legal configs, and none twice, however many trials are still running."""
+    """Proposes only legal configs, and none twice, however many trials are still running.
 
-    def __init__(self, grid: Grid, seed: int | Sequence[int]) -> None:
-        self._grid = grid
+    Until the study has `first_points` trials, and one with a time, it draws them at random.
+    """
+
+    def __init__(self, grid: Grid, seed: int | Sequence[int], first_points: int) -> None:
+        self._grid, self._first_points = grid, first_points
         self._rng = np.random.default_rng(seed)
         self._model = Model(grid)
         self._points: dict[int, Point] = {}
@@ -74,7 +75,7 @@ class NeighbourSampler(BaseSampler):
 
     def _propose(self, times: dict[Point, float], pending: list[Point]) -> Point:
         seen = {*times, *pending}
-        if len(seen) < _FIRST_POINTS or min(times.values(), default=math.inf) == math.inf:
+        if len(seen) < self._first_points or min(times.values(), default=math.inf) == math.inf:
             return self._random(seen)
         ranked = sorted(times, key=times.__getitem__)
         points = list(dict.fromkeys([*ranked[:_BEST_POINTS], *list(times)[-_LATEST_POINTS:]]))

@@ -89,7 +89,11 @@ def test_a_failed_workload_gives_status_1_and_the_others_go_on(cli, command):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_campaign_keeps_the_best_so_far(stop):
     command = [sys.executable, "-m", "tilecl", "tune", "pool.toml", "--budget", "600"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+    # A shell starts background jobs with SIGINT ignored, and children inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    signal.signal(signal.SIGINT, before)
+    with process:
         try:
             while process.poll() is None and not any(s.trials for s in searches()):
                 with suppress(subprocess.TimeoutExpired):

@@ -48,6 +48,17 @@ def test_the_budget_follows_each_layers_count_and_time(cli, model, monkeypatch):
     assert asked == [pytest.approx([77, 23, 100]), pytest.approx([15.4, 4.6]), None]
 
 
+def test_a_fleet_shares_the_budget_with_no_device_here(cli, model, monkeypatch):
+    asked = {}
+    monkeypatch.setattr(
+        tuner, "tune", lambda _, budget, **more: asked.update(more, budget=budget) or []
+    )
+    cli("tune net.onnx --dim batch=1 --budget 100 --cluster scheduler:8786 --device H100")
+    assert (asked["cluster"], asked["device"]) == ("scheduler:8786", "H100")
+    larger, smaller = asked["budget"]
+    assert larger + smaller == pytest.approx(100) and larger > 80 and smaller > 5
+
+
 def test_a_model_that_has_had_its_budget_is_skipped(cli, model):
     command = "tune net.onnx --dim batch=1 --budget 0.5 --json"
     assert [result["status"] for result in cli(command).json] == ["tuned"] * 2

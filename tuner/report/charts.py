@@ -56,7 +56,7 @@ def overview(winners: Sequence[Winner]) -> str:
         right.hist([share for share in shares if share], bins=40, color=_GREEN)
         left.set_ylabel("workloads")
     else:
-        figure, left, right = _pair(0.8 + 0.2 * len(winners), margin=0.44, gap=0.08)
+        figure, left, right = _pair(0.8 + 0.2 * len(winners), margin=0.43, gap=0.12)
         labels = [_short(f"{w.key.name}({w.key.signature})", 72) for w in winners]
         _bars(left, labels, speedups, [figures.times(speedup) for speedup in speedups], _BLUE)
         _bars(right, [], shares, [f"{share:.0%}" if share else "" for share in shares], _GREEN)

@@ -28,7 +28,8 @@ def bench(
     options.use_database(context, db)
     chosen = options.use_device(context, device)
     workloads = distinct(options.read(context, targets, dim))
-    with console(stderr=True).status(f"Timing {count(len(workloads), 'workload')}"):
+    doing = f"Timing {count(len(workloads), 'workload')}"
+    with console(stderr=True).status(doing, refresh_per_second=2):
         results = tuner.bench(workloads, device=chosen)
     if not json:
         say(f"Device: {', '.join(dict.fromkeys(result.device for result in results))}")

@@ -16,7 +16,7 @@ from tilecl.runtime.store.location import File, locate, packaged
 from tilecl.runtime.store.records import DeviceRecord
 
 TARGETS = typer.Argument(
-    metavar="TARGET...",
+    metavar="TARGET",
     help="A .toml campaign, a .py script (its own arguments follow `--`), an .onnx or a .tflite.",
     show_default=False,
 )

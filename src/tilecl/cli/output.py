@@ -20,6 +20,8 @@ FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 #: A pipe has no width to fit into.
 _UNLIMITED = 10_000
+#: In a pipe, a longer cell pushes only its own row aside.
+_WIDEST = 140
 
 
 def console(stderr: bool = False) -> Console:
@@ -57,7 +59,7 @@ def print_table(
     if not screen.is_terminal:
         # Rich takes a millisecond a row, and a database may have 100,000.
         lines = [[*words, *numbers], *cells]
-        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        widths = [min(max(map(len, column)), _WIDEST) for column in zip(*lines, strict=True)]
         sides = "<" * len(words) + ">" * len(numbers)
         layout = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
         print("\n".join(layout.format(*line).rstrip() for line in lines), flush=True)

@@ -93,7 +93,7 @@ class Sweeper:
     def _rest(self, sweep: Sweep) -> list[Step]:
         """The steps after the last trip. They are the last part's."""
         code, extent = self.code, sweep.dim.extent
-        mine = code.nonnegative(self.part - self.part.high) if sweep.parts > 1 else code.true
+        mine = code.nonnegative(self.part - (sweep.shares - 1)) if sweep.parts > 1 else code.true
         vectors, odd = divmod(extent, sweep.width)
         numbers = range(sweep.trips * sweep.unroll, -(-vectors // sweep.team))
         steps = [self._step(sweep, Affine(number), mine) for number in numbers]

@@ -75,6 +75,11 @@ class Sweep:
         return ceil_div(self.trips, self.parts)
 
     @property
+    def shares(self) -> int:
+        """The parts that have any trips to make."""
+        return ceil_div(self.trips, self.trips_per_part)
+
+    @property
     def copies(self) -> int:
         """How many times the code for an element is written out, in the loop and after it."""
         vectors, odd = divmod(self.dim.extent, self.width)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.normalize import parts_of, replaced, scratch
-from tilecl.dsl.schedule.plan import Plan, Tiling, ceil_div
+from tilecl.dsl.schedule.plan import Plan, Tiling
 
 
 def split(plan: Plan) -> list[Plan | ir.Loop]:
@@ -15,7 +15,7 @@ def split(plan: Plan) -> list[Plan | ir.Loop]:
         return [plan]
     span = sweep.dim.axes[0]
     users = [n for n in plan.loop.nodes if isinstance(n, ir.Reduce | ir.Scan) and span in n.over]
-    part = ir.Axis("int64", "part", ceil_div(sweep.trips, sweep.trips_per_part), span=False)
+    part = ir.Axis("int64", "part", sweep.shares, span=False)
     if isinstance(users[0], ir.Scan):
         return _split_scan(plan, users[0], part)
     return _split_reductions(plan, [n for n in users if isinstance(n, ir.Reduce)], part)

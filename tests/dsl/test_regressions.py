@@ -1,0 +1,57 @@
+"""Kernels and configs that the compiler once got wrong."""
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.dsl.language.running import by_rows, mapping, same
+from tests.ops.devices import both_styles
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.limits import Limits
+
+CPU, GPU = range(2)
+
+
+def run(kernel, *arrays, style, knobs=None):
+    """The kernel's result with these knobs of its last loop, which must be legal as they are."""
+    with tl.use(both_styles()[style]):
+        workload = kernel.workload(*arrays)
+        loop = max((name.partition(".")[0] for name in workload.space.knobs), default="")
+        wanted = {f"{loop}.{name}": value for name, value in (knobs or {}).items()}
+        config = workload.space.fit(wanted)
+        assert wanted.items() <= config.items()
+        with tl.pinned(workload, config):
+            return kernel(*arrays)
+
+
+def integers(*shape, dtype="int32"):
+    return np.random.default_rng(0).integers(0, 100, shape).astype(dtype)
+
+
+def test_only_the_last_part_of_a_split_takes_the_leftovers_in_interior_code():
+    x, kernel = integers(9, 67), by_rows(lambda row, k: tl.sum(row, k, where=k[0] >= 0))
+    knobs = {"team": 1, "split": 8, "borders": "interior", "unroll.spans0": 4}
+    same(run(kernel, x, style=GPU, knobs=knobs), x.sum(1))
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda v, first, n: (v * 31 + n) % 1009,
+        lambda v, first, n: tl.clip(v + first - 30, 0, 2 * v - n) % 100,
+    ],
+    ids=["deep", "doubling"],
+)
+def test_a_long_chain_of_index_arithmetic(step):
+    def chain(length):
+        def look_up(first):
+            value = first
+            for n in range(length):
+                value = step(value, first, n)
+            return tl.constant(np.arange(1009))[value]
+
+        return mapping(look_up)
+
+    x = integers(1, dtype="uint8")
+    same(run(chain(20), x, style=GPU), chain(20).interpret(x))
+    assert len(compile_program(chain(400).workload(x)._program, Limits(), {}).source) < 100_000

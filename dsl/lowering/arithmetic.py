@@ -1,4 +1,4 @@
-"""The tile IR's operations on values: folded where possible, and no wider than their ranges need."""
+"""The tile IR's operations on values: folded, and no wider than their ranges need."""
 
 import functools
 from collections.abc import Sequence
@@ -159,6 +159,9 @@ class Arithmetic(Builder):
         if (simple := self._simplified(op, dtype, args)) is not None:
             return simple
         wraps = bounds != exact
+        if op == "abs" and wraps:
+            # PoCL's `abs` is undefined at the lowest integer.
+            return self._integer("maximum", dtype, (args[0], self._integer("neg", dtype, args)))
         kind = container(dtype, ranges.hull([bounds, *operands]))
         if op in ("shl", "shr") and not 0 <= args[1].low <= args[1].high < 8 * dtypes.SIZE[kind]:
             return self._oversized_shift(op, dtype, *args)

@@ -54,7 +54,7 @@ $T $F($T a, $T b) {
     $U result = ($U)1, base = as_$U(a), left = as_$U(b < ($T)0 ? b & ($T)1 : b);
     for (int bit = 0; bit < 8 * (int)sizeof($S); bit++, left >>= 1, base *= base)
         result = (left & ($U)1) != ($U)0 ? result * base : result;
-    return b < ($T)0 && abs(a) != ($U)1 ? ($T)0 : as_$T(result);
+    return b < ($T)0 && a != ($T)1 && a != ($T)-1 ? ($T)0 : as_$T(result);
 }""",
     "store_some": """
 void $F($T value, __global $S *to, int$N mask) {
@@ -69,17 +69,35 @@ void $F($T value, __global $S *to, int$N mask) {
 
 _PTX = {
     "maximum": """
-float $F(float a, float b) { float m; asm("max.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b)); return m; }""",
+float $F(float a, float b) {
+    float m;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
+    return m;
+}""",
     "minimum": """
-float $F(float a, float b) { float m; asm("min.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b)); return m; }""",
+float $F(float a, float b) {
+    float m;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
+    return m;
+}""",
     "unfused_mul": """
-float $F(float a, float b) { float p; asm("mul.rn.f32 %0, %1, %2;" : "=f"(p) : "f"(a), "f"(b)); return p; }""",
+float $F(float a, float b) {
+    float p;
+    asm("mul.rn.f32 %0, %1, %2;" : "=f"(p) : "f"(a), "f"(b));
+    return p;
+}""",
     "from_half": """
 float $F(ushort bits) { float a; asm("cvt.f32.f16 %0, %1;" : "=f"(a) : "h"(bits)); return a; }""",
     "to_half": """
-ushort $F(float a) { ushort bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a)); return bits; }""",
+ushort $F(float a) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+    return bits;
+}""",
     "atomic_add": """
-void $F(volatile __global float *to, float a) { asm volatile("red.global.add.f32 [%0], %1;" :: "l"(to), "f"(a) : "memory"); }""",
+void $F(volatile __global float *to, float a) {
+    asm volatile("red.global.add.f32 [%0], %1;" :: "l"(to), "f"(a) : "memory");
+}""",
 }
 
 _SHUFFLE = """
@@ -90,7 +108,11 @@ uint $F(uint a, int stride) {
 }"""
 
 _UNFUSED_DOUBLE = """
-double $F(double a, double b) { double p; asm("mul.rn.f64 %0, %1, %2;" : "=d"(p) : "d"(a), "d"(b)); return p; }"""
+double $F(double a, double b) {
+    double p;
+    asm("mul.rn.f64 %0, %1, %2;" : "=d"(p) : "d"(a), "d"(b));
+    return p;
+}"""
 
 _ATOMIC = """
 void $F(volatile __global $T *to, $T b) {

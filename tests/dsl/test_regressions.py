@@ -55,3 +55,9 @@ def test_a_long_chain_of_index_arithmetic(step):
     x = integers(1, dtype="uint8")
     same(run(chain(20), x, style=GPU), chain(20).interpret(x))
     assert len(compile_program(chain(400).workload(x)._program, Limits(), {}).source) < 100_000
+
+
+def test_abs_of_the_lowest_integer_stays_negative():
+    x = np.array([-(2**31), -5, 7] * 8, "int32")
+    kernel = mapping(lambda v: tl.maximum(abs(v).astype("int64"), -3))
+    same(run(kernel, x, style=CPU, knobs={"vector.width": 1}), np.array([-3, 5, 7] * 8))

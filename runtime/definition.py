@@ -114,21 +114,10 @@ class Definition(Entry):
         self, /, *args: Any, config: Mapping[str, Any] | None = None, **kwargs: Any
     ) -> Prepared:
         """Build this call without running it, with `config` or the one that a call would use."""
-        bound, _, described, _ = self._bind(args, kwargs, values=False)
+        key = self._bind(args, kwargs, values=False)[0]._key
         call = self._resolve(args, kwargs, values=False)
-        trace, key, signature = call.trace, bound._key, str(described)
-
-        def resolve(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-            bound, inputs, described, _ = self._bind(args, kwargs, values=True)
-            if bound._key != key:
-                same = ", with other quantization" if str(described) == signature else ""
-                raise ArgumentError(
-                    f"This was prepared for {self.name}({signature}), but is called with "
-                    f"({described}){same}."
-                )
-            return _call(trace, bound, inputs, described, Watch())
-
-        unaligned = misaligned(trace, call.offsets)
+        resolve = functools.partial(self._resolve_like, call.detached(), key)
+        unaligned = misaligned(call.trace, call.offsets)
         prepared = Prepared(call, unaligned, call.target(), config, resolve)
         prepared._live = self._live
         return prepared
@@ -160,6 +149,22 @@ class Definition(Entry):
         ]
         trace, inner = bound._tracer(bound, self.name, writable)
         return _call(trace, bound, inputs, described, outer + inner)
+
+    def _resolve_like(
+        self, model: Call, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Call:
+        """A call of a prepared program. Its constants are known, so they may be left out."""
+        only_tensors = len(args) == len(model.layouts) and all(map(foreign.is_array, args))
+        if only_tensors and not kwargs and not self._live:
+            return model.on(args)
+        bound, inputs, described, _ = self._bind(args, kwargs, values=True)
+        if bound._key != key:
+            same = ", with other quantization" if str(described) == model.signature else ""
+            raise ArgumentError(
+                f"The arguments are ({described}){same}, but this was prepared for "
+                f"{self.name}({model.signature})."
+            )
+        return _call(model.trace, bound, inputs, described, Watch())
 
 
 def _call(trace: Trace, bound: Bound, inputs: Inputs, described: Described, watch: Watch) -> Call:

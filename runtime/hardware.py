@@ -102,8 +102,10 @@ def _installed() -> list[cl.Device]:
 
 
 def _lacks_linker(device: cl.Device) -> bool:
-    """PyPI's PoCL runs `ld` at a kernel's first launch, and aborts the process if that fails."""
-    return pocl_version(device) == (3, 0) and shutil.which("ld") is None
+    """PyPI's and Debian's PoCL run `ld` at a kernel's first launch, and abort if there is none."""
+    version = pocl_version(device)
+    runs_ld = version == (3, 0) or (bool(version) and "debian" in device.platform.version)
+    return runs_ld and shutil.which("ld") is None
 
 
 def _lacks_wide_vectors(device: cl.Device) -> bool:

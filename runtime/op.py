@@ -74,13 +74,11 @@ def op(*, tensors: Sequence[str], name: str | None = None) -> Callable[[Callable
 
 def _tensors(name: str, value: Any, inputs: Inputs) -> object:
     """A tensor parameter's value. None and Python's numbers are left for the body to judge."""
-    if foreign.is_array(value):
-        return inputs.add(name, value)
-    if not isinstance(value, tuple | list | np.generic):
-        return value
     if isinstance(value, tuple | list) and any(map(foreign.is_array, value)):
         return tuple(_tensors(name, item, inputs) for item in value)
-    return inputs.add(name, foreign.from_numbers(name, value))
+    if foreign.is_array(value) or isinstance(value, tuple | list | np.generic):
+        return inputs.add(name, foreign.as_array(name, value))
+    return value
 
 
 def _constant(name: str, value: Any) -> object:

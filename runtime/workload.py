@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -21,9 +20,6 @@ from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.device import Device
 from tilecl.runtime.prepared import Prepared
 from tilecl.runtime.signatures.parameters import WrongArguments
-from tilecl.runtime.signatures.watch import Watch
-from tilecl.runtime.tensors import foreign
-from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.tensor import Tensor, upload
 from tilecl.runtime.trace import read_config
 
@@ -40,7 +36,7 @@ class Workload:
         self.name: str = call.trace.program.name
         #: The arguments, for people to read.
         self.signature: str = str(call.signature)
-        self._call = replace(call, inputs=call.layouts, signature=self.signature, watch=Watch())
+        self._call = call.detached()
         self._trace, self._program = call.trace, call.trace.program
         self._key = call.trace.key(self.signature)
         #: The values of `_program.scalars`.
@@ -82,13 +78,13 @@ class Workload:
         return devices.find(devices.chosen() or self._device)
 
     def _resolve(self, tensors: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
-        call = self._call
-        if kwargs or len(tensors) != len(call.layouts):
+        names = self._call.names
+        if kwargs or len(tensors) != len(names):
             raise WrongArguments(
-                f"A workload takes only its tensors, in order: {self.name} has "
-                f"{len(call.layouts)} ({', '.join(call.names)})."
+                f"A workload takes only its tensors, in order: {self.name} has {len(names)} "
+                f"({', '.join(names)})."
             )
-        return replace(call, inputs=list(map(_matched, call.names, tensors, call.layouts)))
+        return self._call.on(tensors)
 
 
 @contextmanager
@@ -116,20 +112,6 @@ def pinned(workload: Workload, config: Mapping[str, Any]) -> Iterator[None]:
     pin = {workload._call.identity: read_config(config)}
     with scope.changed(repr(pin), pins=scope.current.get().pins | pin):
         yield
-
-
-def _matched(name: str, value: object, layout: Layout) -> foreign.Input:
-    """An array may have any strides and needs no quantization, as it is uploaded anyway."""
-    found = foreign.adopt(
-        name, value if foreign.is_array(value) else foreign.from_numbers(name, value)
-    )
-    actual = foreign.layout_of(found)
-    if not isinstance(found, Tensor):
-        actual = Layout.of(actual.shape, actual.dtype, layout.quant)
-    if actual != (layout if isinstance(found, Tensor) else layout.dense):
-        quants = f", with {actual.quant} for {layout.quant}" if actual.quant != layout.quant else ""
-        raise ArgumentError(f"{name} is {actual}, but the workload has {layout}{quants}.")
-    return found
 
 
 def _samples(call: Call) -> dict[int, NDArray[Any]]:

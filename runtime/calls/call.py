@@ -1,7 +1,7 @@
 """One call, resolved: the trace that it runs, and on what."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilecl.dsl import dtypes
@@ -12,7 +12,7 @@ from tilecl.runtime import device as devices
 from tilecl.runtime.device import Device
 from tilecl.runtime.signatures.parameters import Described
 from tilecl.runtime.signatures.watch import Watch
-from tilecl.runtime.tensors.foreign import Input
+from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.operand import Operand
 from tilecl.runtime.tensors.tensor import Tensor
@@ -23,7 +23,7 @@ from tilecl.runtime.trace import Trace
 class Call:
     trace: Trace
     #: The caller's tensors, in the order of the parameters, and the layout that each is to have.
-    inputs: Sequence[Input]
+    inputs: Sequence[foreign.Input]
     layouts: tuple[Layout, ...]
     #: The parameter through which each input came.
     names: tuple[str, ...]
@@ -49,6 +49,14 @@ class Call:
         starts = [found._offset if isinstance(found, Tensor) else 0 for found in self.inputs]
         return tuple(starts[operand._source] + operand._offset for operand in self.operands)
 
+    def detached(self) -> "Call":
+        """This call without its data, and without the user's code."""
+        return replace(self, inputs=self.layouts, signature=str(self.signature), watch=Watch())
+
+    def on(self, tensors: Sequence[object]) -> "Call":
+        """This call on other tensors of the same layouts."""
+        return replace(self, inputs=list(map(self._matched, self.names, tensors, self.layouts)))
+
     def device(self, out: Sequence[object] = ()) -> Device | None:
         """The device of its tensors, if it has any there."""
         tensors = [found for found in (*self.inputs, *out) if isinstance(found, Tensor)]
@@ -63,6 +71,19 @@ class Call:
     def target(self, out: Sequence[object] = ()) -> Device:
         """The device on which it runs."""
         return devices.find(self.device(out))
+
+    def _matched(self, name: str, value: object, layout: Layout) -> foreign.Input:
+        found = foreign.adopt(name, foreign.as_array(name, value))
+        actual, wanted = foreign.layout_of(found), layout
+        if not isinstance(found, Tensor):  # it is given the strides and the quantization on upload
+            wanted = Layout.of(layout.shape, layout.dtype)
+        if actual != wanted:
+            quants = f", with {actual.quant} for {wanted.quant}" * (actual.quant != wanted.quant)
+            raise ArgumentError(
+                f"{name} is {actual}{quants}, but this was prepared for {self.trace.program.name}"
+                f"({self.signature})."
+            )
+        return found
 
 
 def misaligned(trace: Trace, offsets: Sequence[int]) -> frozenset[int]:

@@ -7,7 +7,8 @@ from typing import Any
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.scalars import scalar_value
-from tilecl.runtime.tensors.tensor import Tensor, tensor_key
+from tilecl.runtime.tensors import copying
+from tilecl.runtime.tensors.tensor import Tensor, empty, tensor_key
 
 #: What `Warm.run` returns when the call needs the general path after all.
 DECLINED = object()
@@ -20,6 +21,7 @@ class Warm:
     """
 
     __slots__ = (
+        "_allocate",
         "_count",
         "_device",
         "_hazards",
@@ -41,6 +43,7 @@ class Warm:
         """
         trace, count = call.trace, len(call.trace.results)
         self._device, self._run = executable.device, executable.run
+        self._allocate = executable.device._pool.allocate
         self._watch = call.watch or None
         self._returns, self._count = trace.returns, count
         #: The results to allocate: each layout, its bytes, and the key of such a tensor.
@@ -70,11 +73,10 @@ class Warm:
         if self._watch is not None and self._watch.moved():
             return DECLINED
         for layout, size, key in self._new:
-            memory = self._device._pool.allocate(size)
-            leaves.insert(0, Tensor(self._device, memory, layout, 0, key))
+            leaves.insert(0, Tensor(self._device, self._allocate(size), layout, 0, key))
         for a, b in self._hazards:
             if leaves[a]._address == leaves[b]._address and leaves[a]._may_overlap(leaves[b]):
-                return DECLINED
+                return self._staged(leaves, numbers) if self._count == 1 and a == 0 else DECLINED
         values: list[Any] = []
         for at, shift in self._views:
             tensor = leaves[at]
@@ -87,3 +89,11 @@ class Warm:
         if self._returns == "one":
             return leaves[0]
         return None if self._returns == "none" else tuple(leaves[: self._count])
+
+    def _staged(self, leaves: list[Tensor], numbers: Any) -> Any:
+        """A call whose one `out` overlaps an argument, as in `relu(x, out=x)`."""
+        out, result = leaves[0], empty(leaves[0]._layout, self._device)
+        if self.run([result, *leaves[1:]], numbers) is DECLINED:
+            return DECLINED
+        copying.copy(self._device, result._place, out._place)
+        return out if self._returns == "one" else (out,)

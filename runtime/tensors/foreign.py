@@ -51,7 +51,7 @@ def tensor(
 
     A `Tensor` or a pyopencl array that is already there is not copied: the result is a view.
     """
-    found = adopt("array", array if is_array(array) else from_numbers("array", array))
+    found = adopt("array", as_array("array", array))
     assert not isinstance(found, Layout)
     layout = layout_of(found)
     if quant is not None:
@@ -103,7 +103,10 @@ def adopt(name: str, value: Any, *, values: bool = True) -> Input:
     return np.asarray(value)
 
 
-def from_numbers(name: str, value: object) -> NDArray[Any]:
+def as_array(name: str, value: object) -> object:
+    """`value` if it is an array, and else an array of its numbers."""
+    if is_array(value):
+        return value
     try:
         array = np.asarray(value)
         if array.dtype.kind in "biufc":

@@ -51,8 +51,9 @@ def test_the_best_gpu_comes_first_and_the_newest_pocl_before_older_ones(monkeypa
     assert hardware.usable() == best_first
 
 
-def test_pypis_pocl_without_a_linker_says_what_to_install(monkeypatch, tmp_path):
-    monkeypatch.setattr(hardware, "_installed", lambda: [reported("cpu", CPU, "PoCL 3.0-rc2")])
+@pytest.mark.parametrize("version", ["PoCL 3.0-rc2", "PoCL 3.1+debian"])
+def test_pocl_without_a_linker_says_what_to_install(monkeypatch, tmp_path, version):
+    monkeypatch.setattr(hardware, "_installed", lambda: [reported("cpu", CPU, version)])
     monkeypatch.setenv("PATH", str(tmp_path))
     assert hardware.usable() == []
     assert "binutils" in str(hardware.none_usable())
@@ -65,6 +66,13 @@ def test_limits_follow_what_drivers_really_do():
     assert (mali.name, mali.limits.fast_local, mali.limits.float64) == ("Mali-G78", False, False)
     assert (adreno.limits.state_group_size, adreno.limits.fast_local) == (False, True)
     assert (apple.limits.cpu, apple.limits.max_group_shape) == (True, (256, 1, 1))
+
+
+def test_pypis_pocl_gets_no_wide_vectors_on_amds_avx512():
+    facts = {"vendor": "AuthenticAMD", "native_vector_width_float": 16}
+    old, new = (hardware.describe(reported("", CPU, f"PoCL 3.{n}", **facts)) for n in (0, 1))
+    assert (old.limits.vector_width, old.limits.max_vector_bytes) == (8, 32)
+    assert (new.limits.vector_width, new.limits.max_vector_bytes) == (16, 128)
 
 
 def test_a_device_is_chosen_by_index_or_by_part_of_its_name(monkeypatch):

@@ -16,13 +16,14 @@ from tests.runtime.processes import python
 from tests.runtime.test_workload import another_config
 from tilecl.dsl.compiler import VERSION
 from tilecl.runtime import hardware, programs
+from tilecl.runtime.device import find
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.records import Winner
 
 
 def store(workload, config, **changes):
     """Record a winner, as another process's tuning would."""
-    winner = Winner(tl.devices()[0]._record, workload._key, config, 1.0, 2.0, 1.0, 5, VERSION)
+    winner = Winner(find()._record, workload._key, config, 1.0, 2.0, 1.0, 5, VERSION)
     with Database(write=True) as database:
         database.put_winner(dataclasses.replace(winner, **changes))
 
@@ -99,7 +100,7 @@ def test_a_config_that_is_no_longer_legal_costs_one_warning(workload):
 
 def test_a_config_that_the_driver_rejects_costs_one_warning(workload, monkeypatch):
     config, build = another_config(workload), programs.build
-    bad = workload._trace.compile(tl.devices()[0]._limits, config, frozenset())
+    bad = workload._trace.compile(find()._limits, config, frozenset())
 
     def choosy(device, compiled):
         return build(device, dataclasses.replace(bad, source="?") if compiled == bad else compiled)
@@ -120,7 +121,5 @@ def test_the_default_narrows_to_what_a_built_kernel_allows(monkeypatch):
 @pytest.mark.parametrize("level", [1, 2, 3])
 def test_the_debug_variable_shows_the_config_then_the_source_then_the_ir(level):
     said = python("double(ramp())", TILECL_DEBUG=str(level))
-    shown = [
-        text in said for text in ("default config, as", "__kernel", "argument x: float32[16]")
-    ]
+    shown = [text in said for text in ("default config, as", "__kernel", "argument x: float32[16]")]
     assert shown == [n < level for n in range(3)]

@@ -112,6 +112,16 @@ def test_a_prepared_call_refuses_another_signature(x):
         double.prepare(ramp())(x)
 
 
+def test_a_prepared_call_takes_every_argument_or_the_tensors_alone():
+    x = tl.tensor(ramp(32))
+    prepared = doubled_window.prepare(x, 4)
+    for _ in range(2):
+        assert_equal(prepared(x), 2 * (ramp() + 4))
+        assert_equal(prepared(x, start=8), 2 * (ramp() + 8))
+    with pytest.raises(tl.ArgumentError, match=r"size=8.*prepared for"):
+        prepared(x, 4, size=8)
+
+
 def test_a_config_from_another_release_is_a_hint():
     space = double.workload(ramp()).space
     assert double.prepare(ramp(), config={"retired": 3, "junk": None}).config == space.default

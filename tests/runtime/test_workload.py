@@ -9,6 +9,7 @@ import pytest
 import tilecl as tl
 from tests.ops.devices import disguised
 from tests.runtime.kernels import axpy, double, doubled_window, ramp, record_sources, reverse
+from tilecl.runtime.device import find
 
 assert_equal = np.testing.assert_array_equal
 
@@ -37,7 +38,7 @@ def test_capture_lists_each_distinct_call_once_warm_or_not():
 def test_a_scope_is_its_threads_own():
     with tl.capture() as workloads, tl.use(disguised()), ThreadPoolExecutor(1) as pool:
         device = pool.submit(lambda: double(tl.tensor(ramp())).device).result()
-    assert (workloads, device) == ([], tl.devices()[0])
+    assert (workloads, device) == ([], find())
 
 
 def test_workloads_that_differ_in_a_value_are_distinct_but_share_a_winner():
@@ -64,7 +65,7 @@ def test_an_ops_workload_takes_the_ops_own_tensors():
     for run in workload.prepare(), workload.interpret:
         assert_equal(run(ramp(32)), 2 * ramp(32)[3:19])
         assert_equal(run(tl.tensor(ramp(64))[::-2]), 2 * ramp(64)[::-2][3:19])
-        with pytest.raises(tl.ArgumentError, match=r"x is float32\[16\], but the workload has"):
+        with pytest.raises(tl.ArgumentError, match=r"x is float32\[16\], but .*float32\[32\]"):
             run(ramp())
         with pytest.raises(tl.ArgumentError, match="takes only its tensors"):
             run(ramp(32), 3)

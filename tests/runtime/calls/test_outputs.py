@@ -5,6 +5,7 @@ import pytest
 
 import tilecl as tl
 from tests.runtime.kernels import axpy, double, ramp, reverse, sum_and_difference, swap
+from tilecl.runtime.device import find
 
 assert_equal = np.testing.assert_array_equal
 
@@ -20,7 +21,7 @@ def run(request):
 def test_any_tensor_in_gives_tensors_out(run):
     results = run(sum_and_difference, ramp(), tl.tensor(2 * ramp()))
     assert type(results) is tuple and [type(result) for result in results] == [tl.Tensor] * 2
-    assert results[0].device is tl.devices()[0]
+    assert results[0].device is find()
     assert_equal(results, [3 * ramp(), -ramp()])
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import tilecl as tl
 from tests.runtime.kernels import axpy, double, ramp, reverse
+from tilecl.runtime.device import find
 
 
 class Exporter:
@@ -33,7 +34,7 @@ class Convertible:
 
 @pytest.fixture(scope="module")
 def queue():
-    return cl.CommandQueue(cl.Context([tl.devices()[0]._cl]))
+    return cl.CommandQueue(cl.Context([find()._cl]))
 
 
 @pytest.mark.parametrize("array", [Exporter(ramp()), Convertible()])

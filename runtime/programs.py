@@ -7,6 +7,7 @@ import threading
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 import platformdirs
 import pyopencl as cl
@@ -76,8 +77,9 @@ def _program(device: Device, compiled: Compiled) -> hardware.Program:
         raise _rejection(device, compiled, name, error) from None
     # PoCL keeps a cache of its own, and compiles every kernel once more to give a binary.
     if not hardware.pocl_version(device._cl):
-        binaries = program.get_info(cl.program_info.BINARIES)
-        _write(path, binaries[program.get_info(cl.program_info.DEVICES).index(device._cl)])
+        binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+        owners = cast(list[cl.Device], program.get_info(cl.program_info.DEVICES))
+        _write(path, binaries[owners.index(device._cl)])
     return program
 
 

@@ -64,7 +64,8 @@ def accesses(loop: ir.Loop, forms: Forms) -> tuple[Access, ...]:
         if isinstance(node, ir.Load):
             key = (node.buffer, *(forms.of(index).symbolic for index in node.indices))
             stencils.setdefault(key, []).append(node)
-    found = [_access(nodes, forms) for nodes in (*([s] for s in loop.stores), *stencils.values())]
+    found = [_access([store], forms) for store in loop.stores]
+    found += [_access(loads, forms) for loads in stencils.values()]
     return tuple(sorted(found, key=lambda access: -access.bytes))
 
 

@@ -1,6 +1,6 @@
 """Rewrites that every schedule wants: loops that repeat no heavy work and can run in parallel."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilecl.dsl import ir
@@ -50,11 +50,12 @@ def scratch(name: str, dtype: str, axes: Sequence[ir.Axis]) -> ir.Buffer:
 
 def parts_of(node: ir.Expr) -> list[ir.Expr]:
     """Each result of a node: several for a reduction of several values."""
-    others = node.values[1:] if isinstance(node, ir.Reduce) else ()
-    return [node, *(ir.Part(v.dtype, node, n) for n, v in enumerate(others, 1))]  # type: ignore[arg-type]
+    if not isinstance(node, ir.Reduce):
+        return [node]
+    return [node, *(ir.Part(v.dtype, node, n) for n, v in enumerate(node.values) if n)]
 
 
-def replaced(loop: ir.Loop, results: dict[ir.Expr, Sequence[ir.Expr]]) -> ir.Loop:
+def replaced(loop: ir.Loop, results: Mapping[ir.Expr, Sequence[ir.Expr]]) -> ir.Loop:
     """`loop`, with each part of the nodes of `results` replaced."""
     changes = {node: parts[0] for node, parts in results.items()}
     for node in loop.nodes:
@@ -139,14 +140,14 @@ def _has_scan(roots: Sequence[ir.Expr]) -> bool:
 
 
 def _repeated(loop: ir.Loop) -> ir.Expr | None:
-    """A reduction or scan that would be computed again along axes that it does not carry."""
-    for node in _collectives(loop):
-        context = set(loop.axes)
-        if isinstance(node, ir.Reduce):
-            context.update(*(s for s in sweeps(loop) if not set(s).isdisjoint(node.axes)))
+    """A reduction that would be computed again along axes that it does not carry."""
+    for node in loop.nodes:
+        if not isinstance(node, ir.Reduce):
+            continue
+        context = set(loop.axes).union(*(s for s in sweeps(loop) if set(s) & set(node.axes)))
         loaded = any(isinstance(operand, ir.Load) for operand in ir.walk([node]))
         long = volume(node.over) >= (_LOADED_LENGTH if loaded else _COMPUTED_LENGTH)
-        if isinstance(node, ir.Reduce) and long and volume(context - {*node.axes}) >= _REPEATS:
+        if long and volume(context - {*node.axes}) >= _REPEATS:
             return node
     return None
 

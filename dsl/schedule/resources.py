@@ -47,20 +47,21 @@ def _exchanged(plan: Plan, nest: Nest) -> list[tuple[int, int]]:
     if plan.team == 1:
         return []
     copies = _copies(plan)
-    shared = [node for node in (*nest.reductions, *nest.scans) if nest.wide[0] in node.over]
-    found = []
-    for node in shared:
-        parts = node.values if isinstance(node, ir.Reduce) else (node,)
-        size = sum(max(dtypes.SIZE[part.dtype], 4) for part in parts)
-        found.append((size, _repeats(set(node.axes) - set(node.over), copies)))
-        if isinstance(node, ir.Scan):
-            sweep = next(sweep for sweep in plan.sweeps if sweep.team > 1)
-            found[-1] = (size, found[-1][1] * (sweep.copies // sweep.width + sweep.width))
-    return found
+    sweep = next(sweep for sweep in plan.sweeps if sweep.team > 1)
+    steps = sweep.copies // sweep.width + sweep.width
+    results = [(node, node.values, 1) for node in nest.reductions if nest.wide[0] in node.over]
+    scans = [(node, (node.value,), steps) for node in nest.scans if nest.wide[0] in node.over]
+    return [
+        (
+            sum(max(dtypes.SIZE[part.dtype], 4) for part in parts),
+            times * _repeats(set(node.axes) - set(nest.wide), copies),
+        )
+        for node, parts, times in results + scans
+    ]
 
 
 def _copies(plan: Plan) -> dict[Dim, int]:
-    copies = {each.dim: each.copies for each in (*plan.tilings, *plan.sweeps)}
+    copies = {t.dim: t.copies for t in plan.tilings} | {s.dim: s.copies for s in plan.sweeps}
     if plan.staging and plan.staging.span:
         copies[plan.staging.span] = plan.staging.depth
     return copies

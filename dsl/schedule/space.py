@@ -196,8 +196,8 @@ def _closest(knob: Knob, value: Any) -> int | str | None:
         return str(value) if isinstance(value, str) and value in knob.choices else None
     if not isinstance(value, numbers.Real) or value != value:
         return None
-    size = math.log(min(max(value, 1), 1 << 62))
-    return min(knob.choices, key=lambda choice: abs(math.log(int(choice)) - size))
+    size = math.log(1 if value <= 1 else float(value) if value < 1 << 62 else 1 << 62)
+    return min(map(int, knob.choices), key=lambda choice: abs(math.log(choice) - size))
 
 
 def _check_supported(loop: ir.Loop, limits: Limits) -> None:

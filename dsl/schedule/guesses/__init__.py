@@ -11,4 +11,5 @@ from tilecl.dsl.schedule.plan import Config
 
 def guesses(nest: Nest, limits: Limits) -> Iterator[Config]:
     """Wishes for some knobs. They need not be legal, nor among the choices."""
-    return (cpu if limits.cpu else gpu).guesses(Outline(nest, limits))
+    outline = Outline(nest, limits)
+    return cpu.guesses(outline) if limits.cpu else gpu.guesses(outline)

@@ -1,0 +1,70 @@
+"""Unlike kernels at odd shapes, against NumPy: no config changes a result."""
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.dsl.kernels import EXAMPLES, row_sum
+from tests.ops.devices import both_styles
+
+styles = pytest.mark.parametrize("style", [0, 1], ids=["cpu", "gpu"])
+
+
+def check(example, choose, style):
+    arrays = example.arrays()
+    expected = example.model(*map(example.view, arrays))
+    with tl.use(both_styles()[style]):
+        tensors = [example.view(tl.tensor(array)) for array in arrays]
+        for config in choose(example.kernel.workload(*tensors).space):
+            prepared = example.kernel.prepare(*tensors, config=config)
+            actual = prepared(*tensors).numpy()
+            np.testing.assert_allclose(actual, expected, rtol=1e-5, err_msg=str(config))
+    return prepared
+
+
+@styles
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_random_configs(name, style):
+    rng = np.random.default_rng(list(name.encode()))
+    check(EXAMPLES[name], lambda space: [space.sample(rng) for _ in range(3)], style)
+
+
+@styles
+@pytest.mark.parametrize(
+    ("name", "knobs", "launches", "mark"),
+    [
+        ("stencil", {"borders": "interior", "item.i": 2, "vector.width": 4}, 1, "} else {"),
+        ("stencil", {"collapse": "masked", "vector.width": 8}, 1, "% 35u"),
+        ("row reduction", {"team": 16, "group": 64, "split": 1}, 1, "barrier("),
+        ("row reduction", {"team": 1, "split": 8, "vector.width": 4}, 2, "partial"),
+        ("scan", {"team": 8, "split": 4, "unroll.k": 2, "vector.width": 2}, 3, "running"),
+        ("product", {"staging": "local", "group": 16, "group.x": 4, "item.i": 3}, 1, "staged"),
+        ("transpose", {"staging": "local", "group": 32, "group.x": 8, "item.i": 2}, 1, "staged"),
+    ],
+)
+def test_each_strategy(name, knobs, launches, mark, style):
+    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    prepared = check(EXAMPLES[name], lambda space: [space.fit(config)], style)
+    assert len(prepared.launches) == launches
+    assert mark in prepared.source
+
+
+def test_a_sum_on_one_work_item_stays_accurate():
+    x = np.full((1, 1 << 24), 0.1, "float32")
+    serial = {f"loop0.{knob}": 1 for knob in ("team", "split", "vector.width", "unroll.k")}
+    total = row_sum.prepare(x, config=serial)(x)
+    np.testing.assert_allclose(total, x.sum(1, "float64"), rtol=1e-5)
+
+
+@tl.kernel
+def quotients():
+    y = tl.empty((16, 2400), "int32")
+    for d, a in tl.tile(y.shape):
+        y[d, a] = a // (d + 1)
+    return y
+
+
+@styles
+def test_small_quotients_are_exact(style):
+    with tl.use(both_styles()[style]):
+        np.testing.assert_array_equal(quotients(), np.arange(2400) // np.arange(1, 17)[:, None])

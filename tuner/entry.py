@@ -10,6 +10,7 @@ from tilecl.runtime import dispatch
 from tilecl.runtime.store import reader
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import Name
+from tilecl.runtime.store.queries import distance
 from tilecl.runtime.store.records import OK, DeviceRecord, Search, Trial, Winner
 from tilecl.runtime.workload import Workload
 from tilecl.tuner.job import Effort, Failure, Job, News, Outcome
@@ -78,15 +79,13 @@ class Entry:
         campaign.begun.add(self.place)
         self._search, self._trials = search, list(search.trials)
         nearest = reader.nearest(self.device, key, _NEAREST_SHAPES, campaign.db)
-        # The same kernel in another type or with another window often wants much the same config.
-        kin = [w for w in campaign.winners if (w.device, w.key.name) == (self.device, key.name)]
         self._job = Job(
             subject_of(self.workload, self.device),
             self.effort,
             campaign.seed,
             search.trials,
             stored.config if stored and self._fresh(stored) else None,
-            tuple(winner.config for winner in (*nearest, *kin[::-1][:_NEAREST_SHAPES])),
+            tuple(winner.config for winner in (*nearest, *self._kin())),
         )
         started = Started(
             index=self.index,
@@ -115,6 +114,17 @@ class Entry:
             # The default is the first config to be timed.
             seconds = min(self._trials[-1].seconds, self.effort.seconds)
             self._store(Outcome(best.config, "", time, timed[0][0], None, seconds), raced=False)
+
+    def _kin(self) -> list[Winner]:
+        """The same kernel in another type or with another window often wants the same config."""
+        key = self.workload._key
+        kin = [
+            winner
+            for winner in reversed(self.campaign.winners)
+            if (winner.device, winner.key.name) == (self.device, key.name)
+            and len(winner.key.extents) == len(key.extents)
+        ]
+        return sorted(kin, key=lambda winner: distance(key, winner.key))[:_NEAREST_SHAPES]
 
     def _fresh(self, winner: Winner) -> bool:
         return not winner.stale(VERSION, self.device.driver)

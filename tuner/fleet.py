@@ -20,6 +20,7 @@ from tilecl.tuner.trial.faults import describe
 
 try:
     import distributed
+    from distributed.comm import resolve_address
 
     from tilecl.tuner.workers import member
 except ImportError as error:
@@ -56,6 +57,8 @@ class Fleet:
     def __enter__(self) -> Self:
         connect: Any = distributed.Client  # most of its methods have no types
         try:
+            # A client that fails on a malformed address holds up the exit of the process.
+            resolve_address(self._address)
             self._client = connect(self._address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError) as error:
             raise ArgumentError(

@@ -6,6 +6,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import zip_longest
+from statistics import median
 from typing import Any
 
 from tilecl.dsl.errors import DeviceError
@@ -26,6 +27,10 @@ _SAMPLE = 2048
 _MAX_REPEATS = 100
 #: How long a CPU may overrun its budget to finish a round of builds.
 _GRACE_SECONDS = 3.0
+#: How long a GPU may overrun it to time what is built.
+_DRAIN_SECONDS = 0.2
+#: How many candidates for each builder may await a CPU's turn to time, or the default's check.
+_BACKLOG = 3
 
 
 def search(crew: Crew, job: Job) -> Iterator[News]:
@@ -91,12 +96,14 @@ class _Pipeline:
         self._twins: dict[str, list[Config]] = {}
         self._repeats_in_a_row = 0
         self._least = 0
+        self._reported = len(self.trials)
+        self._build_seconds: deque[float] = deque(maxlen=32)
 
     def elapsed(self) -> float:
         return self.earlier_seconds + time.perf_counter() - self._began
 
     def set_up(self) -> Candidate:
-        """Checks the default config against the interpreter, while the first seeds build."""
+        """Checks the default config against the interpreter, while other seeds build."""
         crew, job, space = self._crew, self._job, self.space
         expectation = crew.expect(job.subject, _SAMPLE)
         default = crew.build(job.subject, space.default, vital=True)
@@ -108,12 +115,18 @@ class _Pipeline:
         if all(space.fit(trial.config) != space.default for trial in job.history):
             self._study.ask()
             self._building[default] = space.default
-        if not crew.cpu:
-            self._propose()
+        # A long reduction takes the interpreter seconds, and the timer soon clears a backlog.
+        while not crew.cpu and (awaited := [f for f in (expectation, default) if not f.done()]):
+            self._propose(_BACKLOG * crew.builders)
+            self._wait([*self._building, *awaited], math.inf)
+            self._collect()
         try:
             crew.establish(job.subject, expectation.result(), default.result())
         except Fault as fault:
             raise DeviceError(f"the default config failed: {fault}") from None
+        # The default is the first to be timed.
+        self._collect()
+        self._built = deque(sorted(self._built, key=lambda c: c.hash != default.result().hash))
         self.spent["setting up"] = time.perf_counter() - self._began
         self.spent["interpreting"] = expectation.result().seconds
         return default.result()
@@ -125,12 +138,15 @@ class _Pipeline:
         self._least = len(self.trials) + min(2, self._in_flight())
         step = self._take_turns if self._crew.cpu else self._overlap
         while self._in_flight() and self._seconds_left() > 0:
-            for ended in filter(None, step()):
-                start = time.perf_counter()
-                yield ended
-                self.spent["storing"] += time.perf_counter() - start
-            if self._seconds_left() > 0:
+            yield from step()
+            # A build that cannot end in time would only keep its builder from the next workload.
+            if self._seconds_left() > (0 if self._crew.cpu else median(self._build_seconds or [0])):
                 self._propose()
+        if not self._crew.cpu:
+            # What is built already costs little to time.
+            self._time_built()
+            wait(self._timing, _DRAIN_SECONDS)
+        yield from self._news()
 
     def candidate(self, config: Config) -> Future[Candidate]:
         """The program of a config, which is built again if it comes from an earlier run."""
@@ -145,13 +161,13 @@ class _Pipeline:
         """Waits for the next build or timing to end."""
         self._time_built()
         self._wait([*self._building, *self._timing], self._seconds_left())
-        yield self._collect()
+        yield from self._news()
 
     def _take_turns(self) -> Iterator[list[Trial]]:
         """Builds a round of candidates, then times them."""
         while self._building and (left := self._seconds_left() + _GRACE_SECONDS) > 0:
             self._wait(self._building, left)
-            yield self._collect()
+            yield from self._news()
             if self._building and self.elapsed() < self._job.effort.seconds:
                 self._propose()
         self._crew.abandon()
@@ -159,7 +175,7 @@ class _Pipeline:
         while self._built:
             self._time_built(1)
             wait(self._timing)
-            yield self._collect()
+            yield from self._news()
 
     def _time_built(self, most: float = math.inf) -> None:
         while self._built and len(self._timing) < most:
@@ -180,15 +196,13 @@ class _Pipeline:
     def _best_us(self) -> float:
         return min(filter(None, self._times.values()), default=math.inf)
 
-    def _propose(self) -> None:
+    def _propose(self, room: float = 0) -> None:
         start = time.perf_counter()
         builders = self._crew.builders
         # Proposals that wait in line know less than later ones would. But each round on a CPU ends
         # with builders waiting for the slowest, so it pays to have fewer rounds.
-        room = min(
-            3 * builders if self._crew.cpu else builders + 4,
-            self._job.effort.trials - len(self.trials),
-        )
+        room = room or (_BACKLOG * builders if self._crew.cpu else builders + 4)
+        room = min(room, self._job.effort.trials - len(self.trials))
         while (
             sum(not future.done() for future in self._building) < builders
             and self._in_flight() < room
@@ -199,8 +213,16 @@ class _Pipeline:
             self._building[self._crew.build(self._job.subject, config, known)] = config
         self.spent["proposing"] += time.perf_counter() - start
 
-    def _collect(self) -> list[Trial]:
-        stored = len(self.trials)
+    def _news(self) -> Iterator[list[Trial]]:
+        """Yields the trials that have ended since it last did, if there are any."""
+        self._collect()
+        ended, self._reported = self.trials[self._reported :], len(self.trials)
+        if ended:
+            start = time.perf_counter()
+            yield ended
+            self.spent["storing"] += time.perf_counter() - start
+
+    def _collect(self) -> None:
         for build in [future for future in self._building if future.done()]:
             config = self._building.pop(build)
             try:
@@ -221,7 +243,6 @@ class _Pipeline:
             self._fastest.append(candidate)
             self._fastest.sort(key=lambda kept: self._times[kept.hash] or math.inf)
             del self._fastest[finals.FINALISTS :]
-        return self.trials[stored:]
 
     def _take(self, candidate: Candidate) -> None:
         """Sends new code on to the timer. Code that was seen before costs no trial."""
@@ -233,6 +254,7 @@ class _Pipeline:
             self._twins[candidate.hash].append(candidate.config)
         else:
             self._twins[candidate.hash] = []
+            self._build_seconds.append(candidate.generate_seconds + candidate.build_seconds)
             self._built.append(candidate)
             self._repeats_in_a_row = 0
             return

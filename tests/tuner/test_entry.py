@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import tilecl as tl
-from tests.tuner.kernels import RECORD, smoothing
+from tests.tuner.kernels import RECORD, like, smooth, smoothing
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.records import OK, Trial
 from tilecl.tuner.entry import Campaign, Entry
@@ -89,6 +89,12 @@ def test_the_nearest_shapes_are_hints(database):
     for rows in (1000, 40):
         run(entry(database, rows=rows), TRIALS, replace(OUTCOME, config={"n": rows}))
     assert entry(database).begin().hints == ({"n": 40}, {"n": 1000})
+
+
+def test_a_campaign_passes_winners_on_to_other_types(database):
+    run(first := entry(database), TRIALS, OUTCOME)
+    half = smooth.workload(like(37, 50, dtype="float16"))
+    assert Entry(first.campaign, 1, half, RECORD, first.effort).begin().hints == ({"n": 2},)
 
 
 def test_an_interrupted_search_keeps_its_best_and_is_resumed(database):

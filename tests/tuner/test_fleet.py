@@ -105,7 +105,7 @@ def test_each_kind_gets_every_workload_and_a_worker_with_no_device_none(cluster,
     cluster.add_worker(TILECL_DEVICE="no such device")
     cluster.client.wait_for_workers(3, timeout=120)
     results = tuner.tune([smoothing()], trials=2, cluster=cluster.address)
-    assert [result.status for result in results] == ["tuned"] * 2
+    assert [(result.status, result.error) for result in results] == [("tuned", None)] * 2
     names = {winner.device.name for winner in stored_winners()}
     assert names == {result.device for result in results} == {"Another", tl.devices()[0].name}
     assert "no such device" in caplog.text
@@ -122,6 +122,12 @@ def test_an_interrupted_campaign_stops_its_search_on_the_worker(cluster):
         tuner.tune([smoothing()], budget=1000, cluster=cluster.address, progress=interrupt)
     assert len(stored_winners()) == 1
     assert eventually(lambda: not workers_of(worker.pid))
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "tcp://127.0.0.1:port", "smoke://127.0.0.1:1"])
+def test_a_malformed_address_is_named(address):
+    with pytest.raises(tl.ArgumentError, match=address):
+        tuner.tune([smoothing()], cluster=address)
 
 
 def test_a_scheduler_that_does_not_answer_is_named(monkeypatch):

@@ -59,6 +59,14 @@ def test_seeds_come_first_fitted_and_without_repeats():
     assert (first, second) == (Toy().fit({"group": 8}), Toy().fit({"tile": 7}))
 
 
+def test_before_any_time_is_known_proposals_stay_near_the_seeds():
+    seed = {"group": 8, "tile": 4, "mode": "vector", "lanes": 4}
+    study = Study(Toy(), 0, [seed])
+    changes = [len(study.ask().items() - seed.items()) for _ in range(12)]
+    assert changes[0] == 0
+    assert statistics.mean(changes) < 2
+
+
 def test_a_resumed_study_repeats_nothing():
     before = list(itertools.islice(proposals(Study(Toy(), 0)), 20))
     history = [

@@ -17,7 +17,9 @@ _NOISE = 0.01
 _CATEGORY, _RANGE, _CHANGE, _POWER = 0.3, 0.5, 0.15, 0.2
 #: With more knobs than this, each starts with less weight.
 _FEW_KNOBS = 7
-_LEARNING_RATE, _STEPS = 0.15, 2
+_LEARNING_RATE = 0.15
+#: By this many points the weights have settled, and each step has become dear.
+_MANY_POINTS = 64
 
 
 class Model:
@@ -42,14 +44,17 @@ class Model:
         self._start = np.log(weights)
         self._log_weights = self._start.copy()
         self._gradient_scale = np.zeros_like(self._start)
+        self._points: Sequence[Point] = ()
 
     def learn(self, points: Sequence[Point], scores: Floats, pending: Sequence[Point]) -> None:
         """Takes in scores, higher for better. `pending` points are about to get theirs."""
         known = self._encode(points)
-        self._scores = (scores - scores.mean()) / (scores.std() or 1.0)
-        for _ in range(_STEPS):
-            self._improve_weights(known)
-        self._alpha = self._inverse(known) @ self._scores
+        if points != self._points:
+            self._points = points
+            self._scores = (scores - scores.mean()) / (scores.std() or 1.0)
+            for _ in range(2 if len(points) <= _MANY_POINTS else 1):
+                self._improve_weights(known)
+            self._alpha = self._inverse(known) @ self._scores
         # Near a pending point there is as little left to learn as near a finished one.
         self._seen = self._encode([*points, *pending])
         self._seen_inverse = self._inverse(self._seen)

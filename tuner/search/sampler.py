@@ -13,6 +13,8 @@ from optuna.trial import FrozenTrial, TrialState
 from tilecl.tuner.search.grid import Grid, Point
 from tilecl.tuner.search.model import Floats, Model
 
+#: The model takes over after this many times from near the seeds, or else this many random points.
+_FIRST_TIMES, _FIRST_POINTS = 4, 10
 #: The model's cost grows with the cube of its points, so it sees only the best and the latest.
 _BEST_POINTS, _LATEST_POINTS = 80, 48
 _PARENTS = 6
@@ -29,11 +31,11 @@ class Exhausted(Exception):
 class NeighbourSampler(BaseSampler):
     """Proposes only legal configs, and none twice, however many trials are still running.
 
-    Until the study has `first_points` trials, and one with a time, it draws them at random.
+    `seeds` are points that are thought to be good, the likeliest first.
     """
 
-    def __init__(self, grid: Grid, seed: int | Sequence[int], first_points: int) -> None:
-        self._grid, self._first_points = grid, first_points
+    def __init__(self, grid: Grid, seed: int | Sequence[int], seeds: list[Point]) -> None:
+        self._grid, self._seeds = grid, seeds
         self._rng = np.random.default_rng(seed)
         self._model = Model(grid)
         self._points: dict[int, Point] = {}
@@ -75,7 +77,10 @@ class NeighbourSampler(BaseSampler):
 
     def _propose(self, times: dict[Point, float], pending: list[Point]) -> Point:
         seen = {*times, *pending}
-        if len(seen) < self._first_points or min(times.values(), default=math.inf) == math.inf:
+        timed = sum(time < math.inf for time in times.values())
+        if self._seeds and timed < _FIRST_TIMES:
+            return self._near_a_seed(seen)
+        if not self._seeds and (len(seen) < _FIRST_POINTS or not timed):
             return self._random(seen)
         ranked = sorted(times, key=times.__getitem__)
         points = list(dict.fromkeys([*ranked[:_BEST_POINTS], *list(times)[-_LATEST_POINTS:]]))
@@ -91,6 +96,13 @@ class NeighbourSampler(BaseSampler):
         order = np.argsort(-self._model.promise(candidates), kind="stable")
         self._candidates = [candidates[index] for index in order[:_CANDIDATES]]
         return self._candidates.pop(0)
+
+    def _near_a_seed(self, seen: set[Point]) -> Point:
+        """With no times to go by, this beats a random config, which is slow to build and run."""
+        for point, knobs in self._moves(self._seeds).items():
+            if point not in self._fitted and (fitted := self._fit(point, knobs)) not in seen:
+                return fitted
+        return self._random(seen)
 
     def _random(self, seen: set[Point]) -> Point:
         for _ in range(200):
@@ -108,16 +120,15 @@ class NeighbourSampler(BaseSampler):
         if not moves:
             return []
         points = list(moves)
-        found: list[Point] = []
-        for index in np.argsort(-self._model.promise(points), kind="stable")[:_FITS]:
-            point = points[index]
-            knobs = moves[point]
-            fitted = self._grid.fit(point, keep=knobs[0])
-            self._fitted.add(point)
-            self._tried[knobs] += 1
-            self._worked[knobs] += [fitted[knob] == point[knob] for knob in knobs]
-            found.append(fitted)
-        return found
+        order = np.argsort(-self._model.promise(points), kind="stable")
+        return [self._fit(points[index], moves[points[index]]) for index in order[:_FITS]]
+
+    def _fit(self, point: Point, knobs: list[int]) -> Point:
+        fitted = self._grid.fit(point, keep=knobs[0])
+        self._fitted.add(point)
+        self._tried[knobs] += 1
+        self._worked[knobs] += [fitted[knob] == point[knob] for knob in knobs]
+        return fitted
 
     def _moves(self, parents: list[Point]) -> dict[Point, list[int]]:
         """Points one to three knobs away from a parent, each with the knobs that changed."""

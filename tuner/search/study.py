@@ -30,10 +30,8 @@ class Study:
         tried = {self._grid.point(space.fit(config)): time for config, time in history}
         points = dict.fromkeys(self._grid.point(space.fit(config)) for config in seeds)
         self._seeds = deque(point for point in points if point not in tried)
-        # Seeds are a better start than random configs, which are mostly slow to build and to run.
-        first_points = 4 if points else 10
         # A resumed search must not draw the same random numbers again.
-        self._sampler = NeighbourSampler(self._grid, (seed, len(tried)), first_points)
+        self._sampler = NeighbourSampler(self._grid, (seed, len(tried)), list(points))
         with _quiet():
             self._study = optuna.create_study(sampler=self._sampler)
         for point, time in tried.items():

@@ -24,7 +24,7 @@ Answer = TypeVar("Answer")
 
 
 #: A candidate hangs if its build, or its run, takes this long beyond what its size explains.
-BUILD_SECONDS, RUN_SECONDS = 60.0, 10.0
+BUILD_SECONDS, RUN_SECONDS = 30.0, 10.0
 #: The limit on each step that a workload cannot do without.
 _SETUP_SECONDS = 600.0
 

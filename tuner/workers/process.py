@@ -5,6 +5,7 @@
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import queue
@@ -167,6 +168,9 @@ def serve(parent: int) -> None:
             request = pickle.loads(requests.get())
             if service is None:
                 service = request()
+                # Otherwise the collector takes 30% of the time that generating code does.
+                gc.freeze()
+                gc.set_threshold(200_000)
             else:
                 name, args, kwargs = request
                 reply = getattr(service, name)(*args, **kwargs)

@@ -22,16 +22,22 @@ def devices():
     return [*[("CPU", cpu), ("GPU", gpu)] * 4, ("one-item CPU", single), ("small GPU", small)]
 
 
+def random_config(space, seed):
+    """Mostly one with little unrolling, which has the same kinds of code and builds far sooner."""
+    rng = np.random.default_rng(seed)
+    kind, config = rng.choice(["default", "any", "short"], p=[0.12, 0.18, 0.7]), space.sample(rng)
+    if kind == "short":
+        sizes = [name for name in config if ".item." in name or ".unroll." in name]
+        config |= {name: int(rng.choice([1, 1, 2, 3])) for name in sizes}
+    return space.default if kind == "default" else space.fit(config)
+
+
 def attempt(choices, seed, config=None):
     """The case, its config, the knobs of that which are not the default's, and any exception."""
     case, seen = generate(choices), {}
 
     def pick(space):
-        rng = np.random.default_rng(seed)
-        if config is not None:
-            chosen = space.fit(space.default | config)
-        else:
-            chosen = space.default if rng.random() < 0.15 else space.sample(rng)
+        chosen = random_config(space, seed) if config is None else space.fit(config)
         seen.update({k: v for k, v in chosen.items() if v != space.default.get(k)})
         return chosen
 

@@ -16,24 +16,20 @@ Program = _Program
 _NVIDIA = 0x10DE
 
 
-class NoDevice(DeviceError):
-    """No OpenCL device can be used. The message says what to install."""
-
-
 def usable() -> list[cl.Device]:
     """Every device that can build and run a kernel, best first."""
     found = [device for device in _installed() if not _lacks_linker(device)]
     return sorted(found, key=_merit, reverse=True)
 
 
-def none_usable() -> NoDevice:
-    """The error for a machine where `usable` finds nothing."""
+def none_usable() -> DeviceError:
+    """The error for a machine where `usable` finds nothing. It says what to install."""
     if _installed():
-        return NoDevice(
+        return DeviceError(
             "The only OpenCL driver here is PoCL, which needs the linker `ld` on the PATH. "
             "Install binutils (`apt install binutils`), or your GPU's OpenCL driver."
         )
-    return NoDevice(
+    return DeviceError(
         "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU "
         "(`apt install pocl-opencl-icd`, or `pip install pocl-binary-distribution` on Linux "
         "x86-64). `.interpret` runs a kernel with no device."

@@ -19,7 +19,7 @@ from tilecl.runtime.calls import running
 from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.device import Device
 from tilecl.runtime.prepared import Prepared
-from tilecl.runtime.signatures.parameters import WrongArguments
+from tilecl.runtime.signatures.parameters import CallArgumentError
 from tilecl.runtime.tensors.tensor import Tensor, upload
 from tilecl.runtime.trace import read_config
 
@@ -80,7 +80,7 @@ class Workload:
     def _resolve(self, tensors: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         names = self._call.names
         if kwargs or len(tensors) != len(names):
-            raise WrongArguments(
+            raise CallArgumentError(
                 f"A workload takes only its tensors, in order: {self.name} has {len(names)} "
                 f"({', '.join(names)})."
             )

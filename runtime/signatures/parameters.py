@@ -18,7 +18,7 @@ _brief = reprlib.Repr()
 _brief.maxtuple, _brief.maxother = 16, 80
 
 
-class WrongArguments(ArgumentError, TypeError):
+class CallArgumentError(ArgumentError, TypeError):
     """A missing, surplus or unknown argument."""
 
 
@@ -41,7 +41,7 @@ class Parameters:
             bound = self.signature.bind(*args, **kwargs)
         except TypeError as error:
             names = ", ".join(self.signature.parameters)
-            raise WrongArguments(f"{self.name}({names}): {error}.") from None
+            raise CallArgumentError(f"{self.name}({names}): {error}.") from None
         bound.apply_defaults()
         return bound.arguments
 

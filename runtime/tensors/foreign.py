@@ -18,7 +18,6 @@ from tilecl.dsl.language.callers import mistake
 from tilecl.dsl.quant import Quant, fitted
 from tilecl.runtime import device as devices
 from tilecl.runtime.device import Device
-from tilecl.runtime.hardware import NoDevice
 from tilecl.runtime.tensors.layout import Layout, integers
 from tilecl.runtime.tensors.operand import Operand
 from tilecl.runtime.tensors.tensor import Tensor, upload
@@ -66,10 +65,7 @@ def tensor(
 
 def device_or_host() -> Device | None:
     """The device in use, or None on a machine that has none."""
-    try:
-        return devices.find()
-    except NoDevice:
-        return None
+    return devices.find() if devices.chosen() or devices.devices() else None
 
 
 def is_array(value: object) -> bool:
@@ -143,7 +139,8 @@ def _has_values(value: object) -> bool:
 def _dtype(name: str, dtype: Any) -> str:
     try:
         # PyTorch's types print as "torch.float32".
-        text = str(dtype).removeprefix("torch.").lower()
+        text = str(dtype).removeprefix("torch.")
+        text = text.lower() if text.lower() in dtypes.ALL else text  # "B" is not "b"
         known = np.dtype(dtype if isinstance(dtype, np.dtype | type) else text)
         return _NAMES[known if known.isnative else known.newbyteorder()]
     except (TypeError, ValueError, KeyError):
@@ -161,8 +158,8 @@ def _stand_in(name: str, value: Any) -> Layout:
 def _on_host(name: str, value: Any) -> NDArray[Any]:
     if not _has_values(value):
         raise ArgumentError(
-            f"{name} has a shape and a dtype but no values, which is enough only for `prepare`, "
-            "`infer` and `workload`. Pass a tensor or an array."
+            f"{name} has a shape and a dtype but no values, and they are needed here. "
+            "Pass a tensor or an array."
         )
     try:
         if hasattr(value, "__dlpack_device__"):

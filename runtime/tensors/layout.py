@@ -161,9 +161,11 @@ class Layout:
         ellipses = [at for at, item in enumerate(items) if item is Ellipsis]
         missing = len(self.shape) - sum(i is not None and i is not Ellipsis for i in items)
         if len(ellipses) > 1:
-            raise BadIndex(f"The index {indices!r} has more than one ellipsis.")
+            raise IndexArgumentError(f"The index {indices!r} has more than one ellipsis.")
         if missing < 0:
-            raise BadIndex(f"The index {indices!r} has too many entries for shape {self.shape}.")
+            raise IndexArgumentError(
+                f"The index {indices!r} has too many entries for shape {self.shape}."
+            )
         at = ellipses[0] if ellipses else len(items)
         return [*items[:at], *[slice(None)] * missing, *items[at + 1 :]]
 
@@ -186,7 +188,7 @@ class Layout:
         )
 
 
-class BadIndex(ArgumentError, IndexError):
+class IndexArgumentError(ArgumentError, IndexError):
     """An index that is out of range, or that basic slicing does not allow."""
 
 
@@ -204,9 +206,11 @@ def _picked(item: Any, axis: int, extent: int) -> range | int:
             picked: range | int = range(extent)[item]
             return picked
     except IndexError:
-        raise BadIndex(f"Index {item} is out of range for axis {axis}, of {extent}.") from None
+        raise IndexArgumentError(
+            f"Index {item} is out of range for axis {axis}, of {extent}."
+        ) from None
     except ValueError:
-        raise BadIndex(f"The step of {item!r} must not be 0.") from None
+        raise IndexArgumentError(f"The step of {item!r} must not be 0.") from None
     except TypeError:
         pass
-    raise BadIndex(f"An index takes integers, slices, None and ..., not {item!r}.")
+    raise IndexArgumentError(f"An index takes integers, slices, None and ..., not {item!r}.")

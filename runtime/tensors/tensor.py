@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,9 @@ class Tensor(Strided):
         if not self.shape:
             raise TypeError("A 0-d tensor has no length.")
         return self.shape[0]
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (self[at] for at in range(len(self)))
 
     def __bool__(self) -> bool:
         return bool(self.numpy())

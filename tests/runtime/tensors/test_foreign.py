@@ -73,6 +73,11 @@ def test_a_stand_in_serves_until_values_are_needed(make):
         double(spec)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "UInt8", "B", ">u1", np.uint8, np.dtype("uint8")])
+def test_a_stand_ins_dtype_has_many_spellings(dtype):
+    assert double.infer(SimpleNamespace(shape=(), dtype=dtype)) == ((), np.uint8)
+
+
 def test_a_pyopencl_array_goes_in_and_out_with_no_copy(queue):
     x = cl.array.to_device(queue, ramp())
     y = double(x)

@@ -61,6 +61,12 @@ def test_views_share_memory_and_a_reshape_that_cannot_copies():
     np.testing.assert_array_equal(copy.numpy(), ramp(4, 4).T.ravel())
 
 
+def test_iteration_is_along_the_first_axis():
+    assert [row.numpy().tolist() for row in tl.tensor(ramp(2, 2))] == [[0, 1], [2, 3]]
+    with pytest.raises(TypeError, match="0-d"):
+        iter(tl.tensor(1.0))
+
+
 def test_views_that_differ_only_along_unit_axes_share_a_signature():
     x = tl.tensor(ramp(4, 16))
     assert double.workload(x[::-1][2:3]) == double.workload(ramp(1, 16))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ class Input:
     shape: tuple[int, ...]
     dtype: np.dtype
     quant: tl.Quant | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,15 @@ class Case:
     @property
     def name(self) -> str:
         return "/".join(filter(None, (self.layer, self.channels, self.dtype)))
+
+    @cached_property
+    def output(self) -> Input:
+        return Input(*getattr(ops, self.op).infer(*self.arguments(self.inputs), **self.params))
+
+    @property
+    def slices(self) -> tuple[slice, ...]:
+        """The bounds of a `strided_slice`."""
+        return tuple(map(slice, *(self.params[key] for key in ("begin", "end", "strides"))))
 
     def arguments(self, tensors: Any) -> tuple[Any, ...]:
         """The op's positional arguments."""

@@ -1,0 +1,118 @@
+"""Measures rows in two steps: all workers compile side by side, then one at a time is timed."""
+
+import math
+import tempfile
+import time
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pyopencl as cl
+
+from benchmarks import plan
+from benchmarks.data import Expected
+from benchmarks.floor import bytes_moved
+from benchmarks.plan import PEERS, Row
+from benchmarks.results import Cell, Results
+from benchmarks.timing import Task
+from benchmarks.workers import Failed, Worker, team_size
+from tilecl.runtime import hardware
+from tilecl.tuner.timing import copies
+
+#: On a GPU a lap moves this much, so that it outlasts the host's one call that queues it.
+_LAP_BYTES, _MOST_SETS = 1 << 30, 8
+#: How long a worker may take over one compile, and over one measurement.
+_GPU_SECONDS, _CPU_SECONDS = (100, 30), (300, 300)
+
+
+@dataclass
+class _Job:
+    row: Row
+    tasks: list[Task]
+    expected: Expected | None = None
+    #: By contender: the worker that holds its compiled code, or why there is none.
+    workers: dict[str, Worker] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+class Bench(ExitStack):
+    """Its workers end with it. Rows are measured for just the contenders that they list."""
+
+    def __init__(self, rows: Sequence[Row], device: cl.Device, folder: Path) -> None:
+        super().__init__()
+        self._gpu = not hardware.is_cpu(device)
+        self._compile_seconds, self._measure_seconds = _GPU_SECONDS if self._gpu else _CPU_SECONDS
+        self._jobs = []
+        for row in rows:
+            sets = _sets(row, device)
+            tasks = [Task(row.case, name, sets, self._gpu, folder) for name in row.contenders]
+            self._jobs.append(_Job(row, tasks))
+
+    def compile(self, results: Results, seconds: float) -> None:
+        """A peer's compile that has not begun within `seconds` is left for a later run."""
+        start, lock = time.monotonic(), Path(self.enter_context(tempfile.TemporaryDirectory()), "l")
+        # tilecl's workers also compute what each result should be.
+        queues = {"tilecl": deque(self._jobs)}
+        for peer in PEERS:
+            queues[peer] = deque(job for job in self._jobs if peer in job.row.contenders)
+        threads = self.enter_context(ThreadPoolExecutor(64))
+        shifts = {}
+        for library, queue in queues.items():
+            deadline = start + (math.inf if library == "tilecl" else seconds)
+            for _ in range(min(team_size(library, self._gpu), len(queue))):
+                worker = self.enter_context(closing(Worker(library, self._gpu, lock)))
+                shift = threads.submit(self._work, library, worker, queue, deadline, results)
+                shifts.setdefault(library, []).append(shift)
+        for queue in queues.values():
+            self.callback(queue.clear)  # or after Ctrl-C the threads would start new workers
+        for library, team in shifts.items():
+            end = max(shift.result() for shift in team) - start
+            print(f"{library}: ready after {end:.0f} s, {len(queues[library])} left", flush=True)
+
+    def measure(self) -> Iterator[tuple[Row, dict[str, Cell]]]:
+        for job in self._jobs:
+            cells: dict[str, Cell] = {name: {"failed": why} for name, why in job.failures.items()}
+            for task in job.tasks:
+                if task.contender in job.workers.keys() - cells.keys():
+                    worker = job.workers[task.contender]
+                    try:
+                        cell = worker.ask(self._measure_seconds, "measure", task, job.expected)
+                    except Failed as error:
+                        cell = {"failed": str(error)}
+                    cells[task.contender] = cell
+            yield job.row, cells
+
+    def _work(
+        self, library: str, worker: Worker, queue: deque[_Job], deadline: float, results: Results
+    ) -> float:
+        """Takes jobs until there are none, and returns the time at which it ended."""
+        with suppress(IndexError):
+            while time.monotonic() < deadline:
+                self._prepare(library, worker, queue.popleft(), results)
+        return time.monotonic()
+
+    def _prepare(self, library: str, worker: Worker, job: _Job, results: Results) -> None:
+        if library == "tilecl":
+            try:
+                job.expected = worker.ask(self._compile_seconds, "expect", job.row.case)
+            except Failed as error:
+                job.failures |= dict.fromkeys(job.row.contenders, f"no reference: {error}")
+        for task in job.tasks:
+            if library == plan.library(task.contender):
+                try:
+                    results.versions[library] = worker.ask(self._compile_seconds, "prepare", task)
+                    job.workers[task.contender] = worker
+                except Failed as error:
+                    job.failures[task.contender] = str(error)
+
+
+def _sets(row: Row, device: cl.Device) -> int:
+    """Enough sets of tensors to total four times the last-level cache."""
+    if row.case.suite == "batch1":
+        return 1
+    size = bytes_moved(row.case)
+    least = 1 if hardware.is_cpu(device) else min(math.ceil(_LAP_BYTES / size), _MOST_SETS)
+    return max(copies(device, size), least)

@@ -1,0 +1,99 @@
+"""What a run measures: each case with its contenders, and the part of that which was asked for."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from benchmarks.cases import LAYERS, Case, Input, cases, layer_case
+
+#: tilecl's contenders are named after the database that each dispatches from. These are tuned,
+#: with these seeds. That of "default" stays empty.
+SEEDS = {"tuned": 0, "own": 0, "seed1": 1, "seed2": 2}
+PEERS = ("pytorch", "torch.compile", "jax", "onnxruntime")
+GPU_PEERS, CPU_PEERS = PEERS[:3], ("pytorch", "onnxruntime")
+
+_SUITE_PEERS = {
+    "layers": PEERS,
+    "unseen": PEERS,
+    "norms": PEERS[:2],
+    "scans": PEERS[:1],
+    "matmul": PEERS[:1],
+    "conv2d": PEERS[:1],
+}
+
+_SEEDED = (
+    "inception_v3_branch_pool/last/float16",
+    "mobilenet_v2_dw3/first/float32",
+    "alexnet_lrn/first/float16",
+    "batch_norm_sum_square/last/float32",
+)
+
+
+@dataclass(frozen=True)
+class Row:
+    case: Case
+    contenders: tuple[str, ...]
+    #: The databases that it is tuned into.
+    tuned_in: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return f"{self.case.suite}/{self.case.name}"
+
+
+def library(contender: str) -> str:
+    return contender if contender in PEERS else "tilecl"
+
+
+def rows(divisor: int) -> list[Row]:
+    """Everything that can be measured, with every peer that has a form of it."""
+    found = [
+        Row(case, ("default", "tuned", *_SUITE_PEERS.get(case.suite, ())), ("tuned",))
+        for case in cases(divisor)
+    ]
+    for row in [row for row in found if row.case.suite == "layers"]:
+        case = row.case
+        single = layer_case("batch1", case.layer, LAYERS[case.layer], 1, case.channels, case.dtype)
+        found.append(Row(single, ("default", "pytorch")))
+        if case.name in _SEEDED:
+            found.append(Row(replace(case, suite="seeds"), ("seed1", "seed2"), ("seed1", "seed2")))
+    return [*_ceilings(divisor), *found, *_other_batches(divisor)]
+
+
+def select(found: Sequence[Row], patterns: Sequence[str], budget: float) -> list[tuple[Row, float]]:
+    """The rows whose keys match a `REGEX` or `REGEX=SECONDS`, each with the first match's budget.
+
+    The ceilings come with every selection, since each floor rests on them.
+    """
+    budgets = {row.key: budget for row in found if row.case.suite == "ceilings"}
+    for pattern in patterns or [""]:
+        expression, _, seconds = pattern.partition("=")
+        keys = [row.key for row in found if re.search(expression, row.key)]
+        if not keys:
+            raise ValueError(f"no workload matches {expression!r}; --list shows their names")
+        budgets = dict.fromkeys(keys, float(seconds or budget)) | budgets
+    return [(row, budgets[row.key]) for row in found if row.key in budgets]
+
+
+def _ceilings(divisor: int) -> Iterator[Row]:
+    """A large copy and a large product. The fastest contender of each sets the floors."""
+    size, n = (1 << 28) // divisor, 8192 // math.isqrt(divisor)
+    flat, square = Input((size,), np.dtype("float32")), Input((n, n), np.dtype("float32"))
+    whole = {"begin": (0,), "end": (size,), "strides": (1,)}
+    yield Row(Case("ceilings", "copy", "strided_slice", (flat,), whole), ("default", "pytorch"))
+    product = Case("ceilings", "product", "matmul", (square, square), multiply_adds=n**3)
+    yield Row(product, ("default", "pytorch"))
+
+
+def _other_batches(divisor: int) -> Iterator[Row]:
+    """The first layer of each op at batches that "tuned" lacks, so that it serves the nearest's."""
+    first = {layer.op: (name, layer) for name, layer in reversed(LAYERS.items())}
+    for at, (name, layer) in enumerate(reversed(first.values())):
+        for factor in (0.5, 1.5):
+            batch = round(max(layer.shape[0] // divisor, 1) * factor) or 1
+            channels = ("first", "last")[at % 2]
+            case = layer_case("nearest", f"{name}_x{factor}", layer, batch, channels, "float32")
+            yield Row(case, ("tuned", "own"), ("own",))

@@ -1,0 +1,154 @@
+"""Tunes the benchmark's workloads, then checks and times tilecl and its peers on them.
+
+    python -m benchmarks.run FOLDER [REGEX[=SECONDS] ...]
+
+A workload's name starts with its suite, as in layers/c3d_pool2/last/float32. FOLDER holds the
+run's databases and results.json, and the same command resumes from them. TILECL_DEVICE picks the
+device.
+"""
+
+import argparse
+import math
+import os
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import tilecl as tl
+from benchmarks import plan, workers
+from benchmarks.cases import CPU_DIVISOR
+from benchmarks.measuring import Bench
+from benchmarks.plan import Row
+from benchmarks.results import Cell, Results
+from tilecl import tuner
+from tilecl.runtime import hardware
+
+
+def tune(chosen: Sequence[tuple[Row, float]], database: str, results: Results, path: Path) -> None:
+    chosen = [(row, budget) for row, budget in chosen if database in row.tuned_in]
+    start = time.monotonic()
+
+    def progress(event: object) -> None:
+        if not isinstance(event, tuner.Finished) or event.result.status == "skipped":
+            return
+        (row, budget), result = chosen[event.index], event.result
+        # Its time was that of the config that has just been replaced.
+        results.cells.get(row.key, {}).pop(database, None)
+        results.searches.setdefault(row.key, {})[database] = {
+            "budget": budget,
+            "trials": result.trials,
+        }
+        results.save(path)
+        outcome = result.error or (
+            f"{result.default_time_us:.0f} -> {result.time_us:.0f} us, {result.trials} trials"
+        )
+        print(f"{time.monotonic() - start:4.0f} s {row.key}: {outcome}", flush=True)
+
+    if chosen:
+        tl.reload()  # or the winners of the last database would seed this one
+        tuner.tune(
+            [row.case.workload() for row, _ in chosen],
+            [budget for _, budget in chosen],
+            db=path.with_name(f"{database}.db"),
+            seed=plan.SEEDS[database],
+            progress=progress,
+        )
+
+
+def measure(
+    rows: Sequence[Row], device: tl.Device, results: Results, path: Path, compile_limit: float
+) -> None:
+    with Bench(rows, device._cl, path.parent) as bench:
+        bench.compile(results, compile_limit)
+        start = time.monotonic()
+        for row, cells in bench.measure():
+            results.cells.setdefault(row.key, {}).update(cells)
+            results.save(path)
+            figures = ", ".join(f"{name} {_brief(cell)}" for name, cell in cells.items())
+            print(f"{time.monotonic() - start:.1f} s {row.key}: {figures}", flush=True)
+            start = time.monotonic()
+
+
+def pending(row: Row, results: Results, peers: Sequence[str], again: Sequence[str]) -> Row:
+    """The row, with only the contenders that are still to be measured."""
+    # Without a tuned library's product there would be no floor.
+    wanted = [*peers, "pytorch"] if row.case.suite == "ceilings" else peers
+    names = [
+        name
+        for name in row.contenders
+        if (name in wanted or name not in plan.PEERS)
+        and ("us" not in results.cell(row.key, name) or plan.library(name) in again)
+    ]
+    return replace(row, contenders=tuple(names))
+
+
+def _brief(cell: Cell) -> str:
+    if "failed" in cell:
+        return f"FAILED ({cell['failed']})"
+    return f"{cell['us']:.0f}" + ("" if cell["right"] else f" WRONG by {cell['error']}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("folder", type=Path)
+    add("patterns", nargs="*", metavar="REGEX[=SECONDS]", help="all workloads by default")
+    add("--list", action="store_true", help="print the chosen workloads' names, and stop")
+    add("--step", choices=("tune", "measure"), help="do only this one")
+    add("--budget", type=float, help="seconds of tuning for each: 10 on a GPU, 20 on a CPU")
+    add("--divisor", type=int, help=f"of each batch: 1 on a GPU, {CPU_DIVISOR} on a CPU")
+    add("--peers", nargs="*", choices=plan.PEERS, help="those of the kind of device by default")
+    add("--again", nargs="+", choices=("tilecl", *plan.PEERS), default=(), help="measure anew")
+    add(
+        "--compile-limit",
+        type=float,
+        default=math.inf,
+        metavar="SECONDS",
+        help="leave peers whose compile has not begun by then for a later run",
+    )
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    parser = _parser()
+    options = parser.parse_args(arguments)
+    path = options.folder.absolute() / "results.json"
+    os.environ.update(TILECL_PACKAGED_DB="0", TILECL_DB=str(path.with_name("default.db")))
+    with tl.use(None) as device:
+        gpu = not hardware.is_cpu(device._cl)
+    divisor = options.divisor or (1 if gpu else CPU_DIVISOR)
+    budget = options.budget or (10 if gpu else 20)
+    try:
+        chosen = plan.select(plan.rows(divisor), options.patterns, budget)
+    except (ValueError, re.error) as error:
+        parser.error(str(error))
+    if options.list:
+        print("\n".join(row.key for row, _ in chosen))
+        return
+
+    results = Results(device.name, device._record.driver, gpu, divisor)
+    if path.exists():
+        results = Results.load(path)
+        if (results.device, results.divisor) != (device.name, divisor):
+            parser.error(f"{path} is of {results.device}, with --divisor {results.divisor}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if options.step != "measure":
+        for database in plan.SEEDS:
+            tune(chosen, database, results, path)
+    if options.step != "tune":
+        peers = options.peers
+        if peers is None:
+            peers = plan.GPU_PEERS if gpu else plan.CPU_PEERS
+        rows = [pending(row, results, peers, options.again) for row, _ in chosen]
+        os.environ.update(workers.ENVIRONMENT)
+        measure(
+            [row for row in rows if row.contenders], device, results, path, options.compile_limit
+        )
+
+
+if __name__ == "__main__":
+    main()

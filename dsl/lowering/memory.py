@@ -1,5 +1,6 @@
 """Loads and stores at affine addresses: scalars, or vectors where the lanes are contiguous."""
 
+import functools
 from collections.abc import Sequence
 
 from tilecl.dsl import dtypes
@@ -37,18 +38,21 @@ class Emitter(Indices):
             return self.load(memory, self._address(memory, indices), buffer.dtype)
         if mask is self.false:
             return fill
-        if all(self.width_of(index) == 1 for index in indices):
-            literal = fill if fill.op == "const" else self.literal(buffer.dtype, 0)
-            value = self.load(memory, self._address(memory, indices), buffer.dtype, mask, literal)
-            return value if literal is fill else self.where(mask, value, fill)
-        # Vectors are read whole, at a clamped row, and masked afterwards.
-        rows = [i if self.width_of(i) > 1 else affine.clamped(i, n) for i, n in extents]
-        address = self._address(memory, rows)
-        if self.demands is not None and self._stride(address) in (1, -1, 2) and not memory.written:
-            self.demands += [address - memory.first, -address + memory.last]
-        else:
-            address = self._address(memory, [affine.clamped(*each) for each in extents])
-        return self.where(mask, self.load(memory, address, buffer.dtype), fill)
+        # What all lanes agree on masks the load itself, and the rest masks its result.
+        rows = [(index, extent) for index, extent in extents if self.width_of(index) == 1]
+        uniform = self.all([self.inside(*each) for each in rows])
+        address = self._address(memory, indices)
+        if uniform is not mask:
+            may_stray = self._stride(address) in (1, -1, 2) and not memory.written
+            if may_stray and self.demands is not None:
+                reached = self._clamped(memory, extents, rows)
+                self.demands += [reached - memory.first, -reached + memory.last]
+            else:
+                address = self._clamped(memory, extents, [e for e in extents if e not in rows])
+        literal = fill if fill.op == "const" else self.literal(buffer.dtype, 0)
+        value = self.load(memory, address, buffer.dtype, uniform, literal)
+        lanes = self.all([self.inside(*each) for each in extents if each not in rows])
+        return self.where(lanes if literal is fill else mask, value, fill)
 
     def load(
         self,
@@ -58,23 +62,23 @@ class Emitter(Indices):
         mask: Value | None = None,
         fill: Value | None = None,
     ) -> Value:
-        """The values at `address`. A mask needs a scalar address and a literal fill."""
+        """The values at `address` where a scalar `mask` is true, and else the literal `fill`."""
         width, stride = self.width_of(address), self._stride(address)
+        stored = self._stored(memory, fill) if fill and mask is not self.true else None
+        read = functools.partial(self._read, memory, mask or self.true, stored)
         if width == 1:
-            stored = fill and self._stored(memory, fill)
-            value = self._read(memory, address, 1, mask, stored)
+            value = read(address, 1)
         elif stride in (1, -1):
             first = self._first(address)
-            value = self._read(memory, first if stride == 1 else first - (width - 1), width)
+            value = read(first if stride == 1 else first - (width - 1), width)
             value = self.lanes(value, range(width)[::stride])
         elif stride == 2:
             # The second load overlaps the first, so as not to pass the last element.
-            first = self._first(address)
-            low, high = (self._read(memory, first + n * (width - 1), width) for n in (0, 1))
+            low, high = (read(self._first(address) + n * (width - 1), width) for n in (0, 1))
             even, odd = range(0, width, 2), range(1, width, 2)
             value = self.vector([self.lanes(low, even), self.lanes(high, odd)])
         else:
-            value = self.vector([self._read(memory, a, 1) for a in self._by_lane(address, width)])
+            value = self.vector([read(each, 1) for each in self._by_lane(address, width)])
         return self.apply("cast", "bool", value) if dtype == "bool" else value
 
     def store_element(
@@ -103,21 +107,16 @@ class Emitter(Indices):
             self._write(memory, each, self.lanes(value, [lane]), self.lanes(mask, [lane]), combine)
 
     def _read(
-        self,
-        memory: Memory,
-        address: Affine,
-        width: int,
-        mask: Value | None = None,
-        fill: Value | None = None,
+        self, memory: Memory, mask: Value, fill: Value | None, address: Affine, width: int
     ) -> Value:
         base = address.symbolic
-        args = [self.pointer(memory, base), mask or self.true]
+        args = [self.pointer(memory, base), mask]
         if memory.buffer is None and self.epoch:
             args.append(self.epoch)
         bounds = None
         if memory.buffer and memory.buffer.role == "table" and memory.dtype in dtypes.INTEGERS:
             bounds = None if fill else forms.stored_range(memory.buffer)
-        place = Place(memory, base, address.constant, fill)
+        place = Place(memory, base, address.constant, fill and self.splat(fill, width))
         return self.value("load", memory.dtype, width, args, place, bounds)
 
     def _write(
@@ -136,6 +135,12 @@ class Emitter(Indices):
     def _address(self, memory: Memory, indices: Sequence[Affine]) -> Affine:
         assert memory.buffer
         return affine.total(list(zip(indices, memory.buffer.strides, strict=True)))
+
+    def _clamped(
+        self, memory: Memory, indices: Sequence[tuple[Affine, int]], some: Sequence[object]
+    ) -> Affine:
+        """The address at indices, each with its extent, of which some are brought into range."""
+        return self._address(memory, [affine.clamped(*i) if i in some else i[0] for i in indices])
 
     def _stride(self, address: Affine) -> int | None:
         """The step from one lane's address to the next, if it is always the same."""

@@ -104,8 +104,8 @@ def _ordered(run: list[Statement], uses: Counter[Value], early_loads: bool) -> l
         for need in needs[statement]:
             simple = uses[need.value] == 1 and need.value.op not in _NAMED and not need.value.hint
             # A product joins its sum whatever the size, since some compilers fuse only then.
-            fits = sizes[statement] + sizes[need] <= _EXPRESSION or need.value.op == "mul"
-            if simple and fits and ranks[need] in (0, rank):
+            fits = sizes[statement] + sizes[need] <= _EXPRESSION and ranks[need] in (0, rank)
+            if simple and (fits or need.value.op == "mul"):
                 sizes[statement] += sizes[need]
                 folded.add(need)
     ordered: dict[Statement, None] = {}
@@ -125,5 +125,4 @@ def _streamed(lets: dict[Value, Let]) -> list[Value]:
     memories = [load.detail.memory for load in loads]
     largest = max(memories, key=lambda memory: memory.last - memory.first, default=None)
     loads = [load for load in loads if load.detail.memory is largest]
-    pointers = {pointer: n for n, pointer in enumerate(dict.fromkeys(v.args[0] for v in loads))}
-    return sorted(loads, key=lambda load: (pointers[load.args[0]], load.detail.offset))
+    return sorted(loads, key=lambda v: v.detail.base.low + v.detail.base.high + 2 * v.detail.offset)

@@ -97,9 +97,9 @@ class Expressions:
     def _load(self, value: Value) -> tuple[str, int]:
         pointer, mask = value.args[:2]
         place: Place = value.detail
-        if value.width > 1 and not place.aligned:
-            return f"vload{value.width}(0, {self.address(pointer, place)})", _ATOM
         text = self.element(pointer, place, value)
+        if value.width > 1 and not place.aligned:
+            text = f"vload{value.width}(0, {self.address(pointer, place)})"
         if place.fill is None:
             return text, _UNARY
         return f"{self.text(mask, _COMPARISON)} ? {text} : {self.text(place.fill)}", _CHOICE

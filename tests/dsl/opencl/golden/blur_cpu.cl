@@ -12,74 +12,67 @@ __kernel void blur_0_kernel(
     int v3 = n * 512;
     int v4 = j_tile + v3;
     int i = v2 & 63;
-    int v5 = max(i - 1, 0);
-    int v6 = j_tile + i * 8 + v3;
-    int v7 = v6 <= 4094;
-    int v8 = ((1 <= v4 + v5 * 8) & (1 <= v6)) & v7;
-    int v9 = min(i + 1, 63);
-    int v10 = v8 & (v4 + v9 * 8 <= 4094);
-    if (v10) {
-        int v11 = j_tile * 8;
-        int v12 = n * 4096;
-        int v13 = v11 + v12;
-        __global const float *p = x + (v13 + v5 * 64);
-        float8 v14 = vload8(0, p - 1);
-        int v15 = 1 <= i;
-        int8 v16 = (int8)(-v15);
-        int8 v17 = (int8)(v11) + (int8)(0, 1, 2, 3, 4, 5, 6, 7);
-        int8 v18 = (int8)(1) <= v17;
-        float8 v19 = (v16 & v18) ? v14 : (float8)(0.0f);
-        float8 v20 = vload8(0, p);
-        float8 v21 = v19 + (v15 ? v20 : (float8)(0.0f));
-        float8 v22 = vload8(0, p + 1);
-        int8 v23 = v17 <= (int8)(62);
-        float8 v24 = v21 + ((v16 & v23) ? v22 : (float8)(0.0f));
-        int v25 = v11 + i * 64 + v12;
-        __global const float *p1 = x + v25;
-        float8 v26 = vload8(0, p1 - 1);
-        float8 v27 = v18 ? v26 : (float8)(0.0f);
-        float8 v28 = vload8(0, p1);
-        float8 v29 = v27 + v28;
-        float8 v30 = vload8(0, p1 + 1);
-        float8 v31 = v24 + (v29 + (v23 ? v30 : (float8)(0.0f)));
-        __global const float *p2 = x + (v13 + v9 * 64);
-        float8 v32 = vload8(0, p2 - 1);
-        int v33 = i <= 62;
-        int8 v34 = (int8)(-v33);
-        float8 v35 = (v34 & v18) ? v32 : (float8)(0.0f);
-        float8 v36 = vload8(0, p2);
-        float8 v37 = v35 + (v33 ? v36 : (float8)(0.0f));
-        float8 v38 = vload8(0, p2 + 1);
-        __global float *p3 = y + v25;
-        vstore8(v31 + (v37 + ((v34 & v23) ? v38 : (float8)(0.0f))), 0, p3);
+    int v5 = j_tile + i * 8 + v3;
+    int v6 = 1 <= v5;
+    int v7 = (1 <= v4 + max(i - 1, 0) * 8) & v6;
+    int v8 = v4 + min(i + 1, 63) * 8 <= 4094;
+    int v9 = (v7 & (v5 <= 4094)) & v8;
+    if (v9) {
+        int v10 = j_tile * 8;
+        int v11 = v10 + i * 64 + n * 4096;
+        __global const float *p = x + v11;
+        int v12 = 1 <= i;
+        float8 v13 = v12 ? vload8(0, p - 65) : (float8)(0.0f);
+        int8 v14 = (int8)(v10) + (int8)(0, 1, 2, 3, 4, 5, 6, 7);
+        int8 v15 = (int8)(1) <= v14;
+        float8 v16 = v15 ? v13 : (float8)(0.0f);
+        float8 v17 = v12 ? vload8(0, p - 64) : (float8)(0.0f);
+        float8 v18 = v16 + v17;
+        float8 v19 = v12 ? vload8(0, p - 63) : (float8)(0.0f);
+        int8 v20 = v14 <= (int8)(62);
+        float8 v21 = v18 + (v20 ? v19 : (float8)(0.0f));
+        float8 v22 = vload8(0, p - 1);
+        float8 v23 = v15 ? v22 : (float8)(0.0f);
+        float8 v24 = vload8(0, p);
+        float8 v25 = v23 + v24;
+        float8 v26 = vload8(0, p + 1);
+        float8 v27 = v21 + (v25 + (v20 ? v26 : (float8)(0.0f)));
+        int v28 = i <= 62;
+        float8 v29 = v28 ? vload8(0, p + 63) : (float8)(0.0f);
+        float8 v30 = v15 ? v29 : (float8)(0.0f);
+        float8 v31 = v28 ? vload8(0, p + 64) : (float8)(0.0f);
+        float8 v32 = v30 + v31;
+        float8 v33 = v28 ? vload8(0, p + 65) : (float8)(0.0f);
+        __global float *p1 = y + v11;
+        vstore8(v27 + (v32 + (v20 ? v33 : (float8)(0.0f))), 0, p1);
     } else {
-        int v39 = j_tile * 8;
-        int v40 = v39 + 8;
-        int v41 = i * 64 + n * 4096;
-        for (int j = v39; j < v40; j++) {
+        int v34 = j_tile * 8;
+        int v35 = v34 + 8;
+        int v36 = i * 64 + n * 4096;
+        for (int j = v34; j < v35; j++) {
             float acc = 0.0f;
-            int v42 = v41 + j;
+            int v37 = v36 + j;
             for (int di = 0; di < 3; di++) {
-                float v43 = acc;
+                float v38 = acc;
                 float acc1 = 0.0f;
-                int v44 = v42 + di * 64;
-                int v45 = i + di;
-                int v46 = (1 <= v45) & (v45 <= 64);
+                int v39 = v37 + di * 64;
+                int v40 = i + di;
+                int v41 = (1 <= v40) & (v40 <= 64);
                 for (int dj = 0; dj < 3; dj++) {
-                    float v47 = acc1;
-                    __global const float *p4 = x + (v44 + dj);
-                    int v48 = j + dj;
-                    float v49 = (v46 & ((1 <= v48) & (v48 <= 64))) ? p4[-65] : 0.0f;
-                    float v50 = v47 + v49;
-                    acc1 = v50;
+                    float v42 = acc1;
+                    __global const float *p2 = x + (v39 + dj);
+                    int v43 = j + dj;
+                    float v44 = (v41 & ((1 <= v43) & (v43 <= 64))) ? p2[-65] : 0.0f;
+                    float v45 = v42 + v44;
+                    acc1 = v45;
                 }
-                float v51 = acc1;
-                float v52 = v43 + v51;
-                acc = v52;
+                float v46 = acc1;
+                float v47 = v38 + v46;
+                acc = v47;
             }
-            float v53 = acc;
-            __global float *p5 = y + v42;
-            p5[0] = v53;
+            float v48 = acc;
+            __global float *p3 = y + v37;
+            p3[0] = v48;
         }
     }
 }

@@ -53,7 +53,8 @@ class Bench(ExitStack):
 
     def compile(self, results: Results, seconds: float) -> None:
         """A peer's compile that has not begun within `seconds` is left for a later run."""
-        start, lock = time.monotonic(), Path(self.enter_context(tempfile.TemporaryDirectory()), "l")
+        start = time.monotonic()
+        lock = Path(self.enter_context(tempfile.TemporaryDirectory()), "device.lock")
         # tilecl's workers also compute what each result should be.
         queues = {"tilecl": deque(self._jobs)}
         for peer in PEERS:
@@ -67,7 +68,7 @@ class Bench(ExitStack):
                 shift = threads.submit(self._work, library, worker, queue, deadline, results)
                 shifts.setdefault(library, []).append(shift)
         for queue in queues.values():
-            self.callback(queue.clear)  # or after Ctrl-C the threads would start new workers
+            self.callback(queue.clear)  # or after Ctrl-C the threads would go on with them
         for library, team in shifts.items():
             end = max(shift.result() for shift in team) - start
             print(f"{library}: ready after {end:.0f} s, {len(queues[library])} left", flush=True)

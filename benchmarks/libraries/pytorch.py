@@ -180,8 +180,7 @@ def _local_response(params: dict, compiled: bool) -> Function:
 def _load_cudnn(device: str) -> None:
     """Its first use takes seconds, which need not be spent under the lock."""
     x = torch.ones(2, 8, 8, 8, device=device)
-    with torch.backends.cudnn.flags(enabled=True, benchmark=False):
-        functional.conv2d(x, x).cpu()
+    functional.conv2d(x, x).cpu()
 
 
 @cache

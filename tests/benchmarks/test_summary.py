@@ -1,0 +1,51 @@
+"""The report's figures, from times made up so that each is known."""
+
+from benchmarks import report
+from benchmarks.figures import Run
+from benchmarks.results import Results
+
+
+def cell(us, origin="tuned", right=True):
+    return {"us": us, "right": right, "error": 0.5 * (not right), "origin": origin}
+
+
+def markdown(cells):
+    # 2 GiB in this time make 3,020 GB/s, at which a float32 unet_crop has a floor of 217.
+    ceilings = {
+        "ceilings/copy/float32": {"default": cell(711.1), "pytorch": cell(900)},
+        "ceilings/product/float32": {"pytorch": cell(21308)},
+    }
+    return report.markdown(Run(Results("GPU", "1", True, 1, cells=ceilings | cells)))
+
+
+def test_means_are_geometric_and_losses_are_listed():
+    text = markdown(
+        {
+            "layers/unet_crop/first/float32": {"tuned": cell(217), "jax": cell(1736)},
+            "layers/unet_crop/last/float32": {
+                "tuned": cell(868),
+                "pytorch": cell(434),
+                "torch.compile": {"failed": "its process died"},
+                "jax": cell(500),
+            },
+        }
+    ).replace("\N{MULTIPLICATION SIGN}", "x")
+    assert "3,020 GB/s and a float32 matrix product at 51.6 TFLOP/s" in text
+    assert "| Layers: share of the floor | 2 | 50% | 90% | no |" in text
+    assert "| Layers: speed over the best peer | 2 | 2.00x | 1.45x | yes |" in text
+    assert "| The worst layer: the same | 2 | 0.50x | 0.95x | no |" in text
+    assert "| unet_crop/last/float32 | PyTorch | 0.50x |" in text
+    assert "| torch.compile | its process died |" in text
+
+
+def test_a_wrong_or_untuned_result_has_no_time():
+    text = markdown(
+        {
+            "layers/unet_crop/first/float32": {"tuned": cell(217)},
+            "layers/unet_crop/last/float32": {"tuned": cell(1, right=False)},
+            "layers/unet_crop/last/float16": {"tuned": cell(1, origin="default")},
+        }
+    )
+    assert "| Layers: share of the floor | 1 of 3 | 100% | 90% | yes |" in text
+    assert "| layers/unet_crop/last/float32 | Tuned | off by 50.00% |" in text
+    assert "| layers/unet_crop/last/float16 | Tuned | ran the default config |" in text

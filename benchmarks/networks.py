@@ -44,7 +44,8 @@ def time_pytorch(network, images, tf32):
     """Its best time, and its logits."""
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = tf32
-    device, wait = ("cuda", torch.cuda.synchronize) if torch.cuda.is_available() else ("cpu", int)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    wait = torch.get_device_module(device).synchronize
     times = []
     for layout in torch.contiguous_format, torch.channels_last:
         placed = copy.deepcopy(network).to(device, memory_format=layout)

@@ -65,6 +65,16 @@ def test_a_node_whose_bounds_are_inputs_is_skipped(path):
     assert "'at' are known only at run time" in found.skipped[0].reason
 
 
+def test_a_layer_that_only_a_branch_reads_is_found(path):
+    graph = """(float[6] x, bool flag) => (y) {
+        e = Exp (x)
+        y = If <then_branch = t () => (a) { a = Neg (e) },
+                else_branch = f () => (b) { b = Abs (x) }> (flag)
+    }"""
+    found = read(model(graph), path)
+    assert (counts(found), found.skipped[0].operator) == ([("exp", 1)], "If")
+
+
 def test_reading_allocates_nothing(path):
     proto = model(
         "(float[batch, 4096] x) => (y) { w = ConstantOfShape (shape) y = MatMul (x, w) }",

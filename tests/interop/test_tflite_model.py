@@ -161,20 +161,45 @@ NODES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("operator", "inputs", "output", "kind", "fields"), NODES, ids=[node[0] for node in NODES]
-)
-def test_a_float_node_is_the_call_that_litert_makes(
-    operator, inputs, output, kind, fields, tmp_path
-):
-    content = packed(one_node(operator, inputs, output, kind, **fields))
+KEEP_CODES = """ARG_MAX AVERAGE_POOL_2D CONCATENATION GATHER MAX_POOL_2D MIRROR_PAD PAD REDUCE_MAX
+REDUCE_MIN RESIZE_NEAREST_NEIGHBOR SLICE STRIDED_SLICE TRANSPOSE"""
+
+
+def quantized(model, places=None):
+    """The model, with int8 codes in place of the floats of those tensors, or of all."""
+    for place, tensor in enumerate(model.subgraphs[0].tensors):
+        if tensor.type == schema.TensorType.FLOAT32 and place in (places or [place]):
+            tensor.type = schema.TensorType.INT8
+            tensor.quantization = schema.QuantizationParametersT(scale=[0.07], zeroPoint=[-9])
+    return model
+
+
+def assert_equals_litert(model, tmp_path, atol=1e-5):
+    content = packed(model)
     (tmp_path / "node.tflite").write_bytes(content)
     [layer] = tflite_model.read(tmp_path / "node.tflite").layers
     [node] = flatbuffer.parse(content)
     contents = litert_tensors(content, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
     expected = contents(node.outputs[0].index)
-    result = layer.workload.interpret(*tensors_of(operators.lower(node), contents))
-    np.testing.assert_allclose(result.reshape(expected.shape), expected, 1e-5, 1e-5, strict=True)
+    result = np.asarray(layer.workload.interpret(*tensors_of(operators.lower(node), contents)))
+    np.testing.assert_allclose(result.reshape(expected.shape), expected, 1e-5, atol, strict=True)
+
+
+@pytest.mark.parametrize("node", NODES, ids=lambda node: node[0])
+def test_a_node_is_the_call_that_litert_makes(node, tmp_path):
+    operator, *tensors_and_kind, fields = node
+    model = one_node(operator, *tensors_and_kind, **fields)
+    assert_equals_litert(model, tmp_path)
+    if operator in KEEP_CODES.split():
+        assert_equals_litert(quantized(model), tmp_path)
+    elif operator in ("MEAN", "SUM"):
+        # LiteRT rescales these by a rounded multiplier, where the ops round the exact result.
+        assert_equals_litert(quantized(model), tmp_path, atol=1)
+
+
+@pytest.mark.parametrize(("operator", "place"), [("DEQUANTIZE", 0), ("QUANTIZE", 1)])
+def test_conversions_between_floats_and_codes(operator, place, tmp_path):
+    assert_equals_litert(quantized(one_node(operator, [X], X), [place]), tmp_path)
 
 
 @pytest.mark.parametrize(

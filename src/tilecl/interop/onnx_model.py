@@ -1,7 +1,7 @@
 """The layers of an ONNX file: the very calls that `onnx_backend` would make for it."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import onnx
@@ -36,11 +36,19 @@ def read(path: Path, dims: Mapping[str, int]) -> Model:
             results = node.lower(values)
         except Refused as refusal:
             skipped.append(refusal.node)
-            needed += node.inputs
+            needed += _reads(node.proto)
             results = _results(node, values, stated, dims, graph.opset)
         values |= results
     plan = Plan([], [values[name] for name in needed if name in values])
     return Model.of(plan.workloads(), skipped, _symbols(inputs))
+
+
+def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """A node's inputs, and what the graphs inside it read: those of an If see the outer names."""
+    yield from node.input
+    for attribute in node.attribute:
+        for inner in attribute.g.node:
+            yield from _reads(inner)
 
 
 def _named(declared: Declared) -> Declared:

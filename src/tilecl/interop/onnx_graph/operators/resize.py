@@ -17,7 +17,7 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.values import Value, call, check_host_size, constant
 
-Array = NDArray[np.floating[Any]]
+Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class _Axis:
             case "tf_half_pixel_for_nn":
                 return centres + 0.5
             case "align_corners":
-                return at * (self.old - 1) / max(self.new - 1, 1)
+                return np.asarray(at * (self.old - 1) / max(self.new - 1, 1))
             case "tf_crop_and_resize":
                 first, last = (end * (self.old - 1) for end in self.region)
                 if self.new == 1:

@@ -86,7 +86,7 @@ class _Stores:
             (
                 store,
                 [evaluator.index(i, e.point) for i in store.indices],
-                evaluator.value(store.value, e.point),
+                self._value(store, e.point),
                 e.mask,
             )
             for store in self._stores
@@ -98,6 +98,13 @@ class _Stores:
         for store, forms, value, mask in writes:
             code.store_element(evaluator.memories[store.buffer], forms, value, mask, store.combine)
         return after
+
+    def _value(self, store: ir.Store, point: Point) -> Value:
+        value = self._evaluator.value(store.value, point)
+        if store.combine != "add":
+            return value
+        # Each lane adds once, even where all have the same indices and value.
+        return self._code.splat(value, max(map(self._code.width_of, point.values()), default=1))
 
     def _scan(
         self, scan: ir.Scan, points: list[Point], steps: list[Step], before: list[Value]

@@ -61,3 +61,14 @@ def test_abs_of_the_lowest_integer_stays_negative():
     x = np.array([-(2**31), -5, 7] * 8, "int32")
     kernel = mapping(lambda v: tl.maximum(abs(v).astype("int64"), -3))
     same(run(kernel, x, style=CPU, knobs={"vector.width": 1}), np.array([-3, 5, 7] * 8))
+
+
+def test_each_lane_of_a_scatter_adds_even_if_all_are_alike():
+    @tl.kernel
+    def count(x):
+        total = tl.full((), 0, "int32")
+        for _ in tl.tile(x.shape):
+            tl.scatter(total, (), 1)
+        return total
+
+    assert run(count, integers(37), style=CPU, knobs={"vector.width": 8}) == 37

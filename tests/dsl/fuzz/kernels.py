@@ -174,9 +174,12 @@ class _Writer:
     def scatter(self, scope):
         choose, kind = self.choose, self.kind()
         shape = [indices.extent(choose, 70) for _ in range(choose.pick(1, 1, 2, 0))]
-        at = [f"{self.value('int', scope, 1, True)} % {n + 2} - 1, " for n in shape]
+        keyed = [axis for axis in scope if not choose.chance(0.3)]
+        at = [f"{self.value('int', keyed, 1, True)} % {n + 2} - 1, " for n in shape]
         value, dtype = self.top(kind, scope), self.stored_type(kind)
         combine = choose.pick("add", "max", "min")
+        if choose.chance(0.2):
+            value = self.leaf(kind, [])
         content = _either(value, Value("", value.dtype, bound=DATA_BOUND, grain=0.25))
         if combine == "add" and kind == "float":
             content = values.summed("", content, indices.points(scope) + 1)

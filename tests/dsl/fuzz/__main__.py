@@ -29,8 +29,9 @@ def random_config(space, seed):
     if kind == "short":
         sizes = [name for name in config if ".item." in name or ".unroll." in name]
         config |= {name: int(rng.choice([1, 1, 2, 3])) for name in sizes}
-    # Few kernels can be staged, so those that can mostly are.
-    config |= {name: "local" for name in config if name.endswith("staging") and rng.random() < 0.6}
+    # Few kernels can be staged or split, so those that can often are.
+    for knob, value, odds in ((".staging", "local", 0.7), (".split", rng.choice([2, 4, 8]), 0.25)):
+        config |= {name: value for name in config if name.endswith(knob) and rng.random() < odds}
     return space.default if kind == "default" else space.fit(config)
 
 

@@ -47,6 +47,8 @@ class _Writer:
         self.specials = choose.pick((), (), ("nan",), ("nan", "inf", "-inf"))
         #: How often an index is odd. The compiler's fast paths need kernels in which none is.
         self.oddity = choose.pick(0.05, 0.3, 1, 1)
+        #: A kind of value to favour, since some schedules suit only kernels that are made of it.
+        self.theme = choose.weighted({None: 6, "product": 1.5, "scan": 1.2, "turned": 0.7})
         self.numbers = itertools.count()
         self.arguments, self.results, self.head, self.body = [], [], [], []
         #: What the open loop may load from, and the values that it has named.
@@ -68,16 +70,18 @@ class _Writer:
 
     def loop(self):
         choose, axes = self.choose, []
-        room = choose.pick(60, 600, 4000, 4000)
-        for _ in range(choose.weighted({1: 4, 2: 6, 3: 4, 4: 2, 0: 1})):
+        room = choose.pick(60, 600, 4000, 4000) // (10 if self.theme == "scan" else 1)
+        thin = self.theme in (None, "scan")
+        for _ in range(choose.weighted({1: 4 * thin, 2: 6, 3: 4, 4: 2, 0: thin})):
             size = indices.extent(choose, room // indices.points(axes))
             axes.insert(0, Axis(self.name("i"), size, False))
         names = "".join(f"{axis.name}, " for axis in axes)
         self.body.append(f"for ({names}) in tl.tile({tuple(axis.extent for axis in axes)}):")
         self.named = []
         stores = {self.store: 12, self.concatenate: 1, self.update: 2, self.scatter: 2}
+        spanned = {None: 0.3, "scan": 0.95}.get(self.theme, 0.05)
         written = [
-            choose.weighted(stores)(axes + (self.spans(axes) if choose.chance(0.3) else []))
+            choose.weighted(stores)(axes + (self.spans(axes) if choose.chance(spanned) else []))
             for _ in range(choose.weighted({1: 5, 2: 1}))
         ]
         self.readable += [tensor for tensor in written if math.prod(tensor.shape)]
@@ -99,7 +103,8 @@ class _Writer:
         return self.choose.weighted({"float": 6, "int": 4, "bool": 0.7})
 
     def top(self, kind, scope, exact=False):
-        return self.value(kind, scope, self.choose.pick(0, 1, 2, 2, 3, 3, 4), exact)
+        depths = (0, 1, 1, 2) if self.theme else (0, 1, 2, 2, 3, 3, 4)
+        return self.value(kind, scope, self.choose.pick(*depths), exact)
 
     def output(self, shape, dtype, content, fill=None):
         tensor = Tensor(self.name("y"), tuple(shape), dtype, content)
@@ -207,12 +212,17 @@ class _Writer:
         choose = self.choose
         usable = [v for v in self.named if v.kind == kind and v.axes <= set(scope)]
         spans = [axis for axis in scope if axis.span]
-        form = choose.weighted(
-            {"load": 1 if depth else 8, "again": 3 * bool(usable), "leaf": 0.3 if depth else 1.5}
-            | {"operation": 6 * bool(depth), "reduce": 4 * bool(depth)}
-            | {"product": bool(depth and kind == "float"), "turned": 0.4}
-            | {"scan": 2 * bool(depth and spans and kind != "bool")}
-        )
+        weights = {
+            "load": 1 if depth else 8,
+            "again": 3 * bool(usable),
+            "leaf": 0.3 if depth else 1.5,
+            "operation": 6 * bool(depth),
+            "reduce": 4 * bool(depth),
+            "product": bool(depth and kind == "float"),
+            "turned": 0.8,
+            "scan": 2 * bool(depth and spans and kind != "bool"),
+        }
+        form = choose.weighted({k: w * (20 if k == self.theme else 1) for k, w in weights.items()})
 
         def operand(kind, exact):
             return self.value(kind, scope, depth - 1, exact)

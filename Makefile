@@ -15,7 +15,7 @@ run: $(VENV)/.has-package
 	$(BIN)/python examples/tuned_layer.py
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal -ra $(ARGS)
+	$(BIN)/pytest -n logical --maxprocesses 8 --dist worksteal -ra $(ARGS)
 
 # mypy reads the optional packages that the tests install.
 lint: $(VENV)/.has-test $(VENV)/.has-lint
@@ -26,7 +26,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 
 # The ops' property tests, with more examples, and every one of them on the device.
 properties: $(VENV)/.has-test
-	TILECL_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n auto tests/ops -k random
+	TILECL_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n logical tests/ops -k random
 
 # Random kernels at random configs, against the interpreter.
 fuzz: $(VENV)/.has-test

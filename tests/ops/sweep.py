@@ -5,6 +5,7 @@ It runs in a process of its own, since Oclgrind and PoCL's settings act on a who
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -35,7 +36,7 @@ def run_apart(names=(), launcher=(), environment=None):
 
 def setting(knob, choices, choice):
     """A knob's value, in terms that mean the same in any kernel."""
-    kind = knob.rpartition("/")[2]
+    kind = re.sub(r"^\w+\d\.", "", knob)
     if kind.startswith(("item.", "unroll.")):
         kind = kind.partition(".")[0]
     if isinstance(choice, str) and not kind.endswith(".axis"):

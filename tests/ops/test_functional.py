@@ -69,6 +69,15 @@ def test_layer_norm_does_not_cancel_a_large_mean():
     assert_close(ops.layer_norm(x, 64), model("layer_norm", x, (64,)))
 
 
+def nearest_cells(extent, size, mode):
+    """PyTorch's choice along one axis, from its channels-last kernel.
+
+    With "nearest-exact", its own kernels disagree where a centre falls exactly between two cells.
+    """
+    cells = torch.arange(float(extent)).repeat(1, 8, 2, 1).to(memory_format=torch.channels_last)
+    return torch.nn.functional.interpolate(cells, (2, size), mode=mode)[0, 0, 0].long().tolist()
+
+
 @examples
 def test_random_resize(draw):
     rank = draw(st.integers(1, 3))
@@ -82,8 +91,7 @@ def test_random_resize(draw):
     if "linear" in mode:
         y = model("interpolate", x, size, mode=mode, align_corners=aligned)
     else:
-        cells = torch.arange(x.size, dtype=torch.float32).reshape(x.shape)
-        y = x.ravel()[torch.nn.functional.interpolate(cells, size, mode=mode).long().numpy()]
+        y = x[..., *np.ix_(*map(nearest_cells, extents, size, [mode] * rank))]
     layout = draw(one_of(*windows.LAYOUTS[rank]))
     args = (windows.in_layout(x, layout), size, mode, bool(aligned), layout)
     check(ops.resize, args, {}, windows.in_layout(y, layout))
@@ -93,8 +101,7 @@ def test_random_resize(draw):
 @pytest.mark.parametrize(("extent", "size"), [(26, 22), (2, 82), (14, 46), (2, 41), (640, 300)])
 def test_nearest_rounds_as_pytorch_does(extent, size, mode):
     x = np.arange(extent, dtype="float32").reshape(1, 1, -1)
-    expected = torch.nn.functional.interpolate(torch.tensor(x), size, mode=mode).numpy()
-    np.testing.assert_array_equal(ops.resize.interpret(x, size, mode), expected)
+    assert ops.resize.interpret(x, size, mode).ravel().tolist() == nearest_cells(extent, size, mode)
 
 
 @examples

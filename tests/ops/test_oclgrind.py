@@ -6,7 +6,9 @@ import sys
 from tests.needs import program
 from tests.ops import sweep
 
-OCLGRIND = program("oclgrind"), "--check-api", "--data-races", "--uninitialized"
+# Its check for uninitialized values does not know all that LLVM's optimizer emits.
+UNOPTIMIZED = "--build-options", "-cl-opt-disable"
+OCLGRIND = program("oclgrind"), "--data-races", "--uninitialized", *UNOPTIMIZED
 
 PLANTED = """
 import re

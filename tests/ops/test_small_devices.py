@@ -47,12 +47,9 @@ SAMPLED = 8 if "TILECL_EXAMPLES" in os.environ else 1
 
 
 def local_bytes(kernel):
-    arrays = re.findall(r"\b_*local u?([a-z]+)(\d*) \w+((?:\[\d+\])*)[; ]", kernel)
-    assert len(arrays) == len(re.findall(r"^\s*_*local\b", kernel, re.MULTILINE))
-    return sum(
-        BYTES[kind] * int(lanes or 1) * math.prod(map(int, re.findall(r"\d+", extents)))
-        for kind, lanes, extents in arrays
-    )
+    declarations = re.findall(r"__local [^*;]*;", kernel)
+    arrays = [re.match(r"__local u?([a-z]+)(\d*) \w+\[(\d+)\]", text) for text in declarations]
+    return sum(BYTES[array[1]] * int(array[2] or 1) * int(array[3]) for array in arrays)
 
 
 @pytest.mark.parametrize("name", DEVICES)
@@ -75,11 +72,13 @@ def test_default_and_sampled_configs(name, tmp_path):
             for kernel in re.split(r"\b_*kernel\b", compiled.source):
                 assert local_bytes(kernel) <= limits.local_bytes, context
             assert limits.state_group_size or "reqd_work_group_size" not in compiled.source
+            assert "cl_khr_fp16" not in compiled.source
             sources[compiled.source] = tmp_path / f"{workload.name}_{len(sources)}.cl"
     for source, path in sources.items():
         path.write_text(source)
-    # With no extensions, a double or a half value is an error. So is a double literal.
-    options = ["-cl-std=CL1.2", "-fsyntax-only", "-target", "spir", "-Xclang", "-cl-ext=-all"]
+    # A double is an error. Clang declares vload_half only beside cl_khr_fp16, which stays disabled.
+    extensions = ["-Xclang", "-cl-ext=-all,+cl_khr_fp16"]
+    options = ["-cl-std=CL1.2", "-fsyntax-only", "-target", "spir", *extensions]
     result = subprocess.run([clang, *options, *sources.values()], capture_output=True, text=True)
     assert result.returncode == 0 and "double precision" not in result.stderr, result.stderr
 

@@ -73,6 +73,7 @@ class Place:
     """`offset` elements past a pointer to `base`. A masked load gives the literal `fill`.
 
     With `aligned`, the memory is read or written as a value of another type, and aligned for it.
+    With `strays`, lanes whose values are not wanted may lie outside it, and must not be read.
     """
 
     memory: Memory
@@ -80,6 +81,7 @@ class Place:
     offset: int
     fill: Value | None = None
     aligned: bool = False
+    strays: bool = False
 
 
 @dataclass(eq=False, slots=True)

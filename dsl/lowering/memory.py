@@ -2,12 +2,25 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine, forms
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Memory, Place, Store, Value
 from tilecl.dsl.lowering.indices import Indices
+
+#: A load may make demands of its tile if loops inside the tile move it over at most this share of
+#: its buffer. More, and too many tiles would fall back.
+_ROAMING = 1 / 64
+
+
+@dataclass(frozen=True)
+class Demands:
+    """Forms that must be at least 0 for a tile's vector loads to stay inside their buffers."""
+
+    depth: int
+    forms: list[Affine] = field(default_factory=list)
 
 
 class Emitter(Indices):
@@ -16,9 +29,8 @@ class Emitter(Indices):
     def __init__(self) -> None:
         super().__init__()
         self.locals: dict[object, Memory] = {}
-        #: If a list, vector loads may stray from their buffer, and add the forms that must be at
-        #: least 0 for them not to.
-        self.demands: list[Affine] | None = None
+        #: While a tile has other code to fall back on: what its own code takes for granted.
+        self.demands: Demands | None = None
 
     def local(self, key: object, name: str, dtype: str, size: int) -> Memory:
         """The array in local memory that serves one purpose."""
@@ -42,15 +54,15 @@ class Emitter(Indices):
         rows = [(index, extent) for index, extent in extents if self.width_of(index) == 1]
         uniform = self.all([self.inside(*each) for each in rows])
         address = self._address(memory, indices)
-        if uniform is not mask:
-            may_stray = self._stride(address) in (1, -1, 2) and not memory.written
-            if may_stray and self.demands is not None:
-                reached = self._clamped(memory, extents, rows)
-                self.demands += [reached - memory.first, -reached + memory.last]
-            else:
-                address = self._clamped(memory, extents, [e for e in extents if e not in rows])
+        strays = uniform is not mask and self._stride(address) in (1, -1, 2) and not memory.written
+        if uniform is not mask and not strays:
+            within = [each[0] if each in rows else affine.clamped(*each) for each in extents]
+            address = self._address(memory, within)
+        if strays:
+            reached = [affine.clamped(*each) if each in rows else each[0] for each in extents]
+            strays = not self._demanded(memory, self._address(memory, reached))
         literal = fill if fill.op == "const" else self.literal(buffer.dtype, 0)
-        value = self.load(memory, address, buffer.dtype, uniform, literal)
+        value = self.load(memory, address, buffer.dtype, uniform, literal, strays)
         lanes = self.all([self.inside(*each) for each in extents if each not in rows])
         return self.where(lanes if literal is fill else mask, value, fill)
 
@@ -61,11 +73,12 @@ class Emitter(Indices):
         dtype: str,
         mask: Value | None = None,
         fill: Value | None = None,
+        strays: bool = False,
     ) -> Value:
         """The values at `address` where a scalar `mask` is true, and else the literal `fill`."""
         width, stride = self.width_of(address), self._stride(address)
         stored = self._stored(memory, fill) if fill and mask is not self.true else None
-        read = functools.partial(self._read, memory, mask or self.true, stored)
+        read = functools.partial(self._read, memory, mask or self.true, stored, strays)
         if width == 1:
             value = read(address, 1)
         elif stride in (1, -1):
@@ -106,8 +119,26 @@ class Emitter(Indices):
         for lane, each in enumerate(self._by_lane(address, width)):
             self._write(memory, each, self.lanes(value, [lane]), self.lanes(mask, [lane]), combine)
 
+    def _demanded(self, memory: Memory, address: Affine) -> bool:
+        """Whether one check for the whole tile will keep a load inside its buffer."""
+        if self.demands is None:
+            return False
+        low, high = (self.settled(form, self.demands.depth) for form in (address, -address))
+        roaming = -(low + high).constant - 2 * self.width_of(address)
+        forms = [low - memory.first, high + memory.last]
+        if roaming > _ROAMING * (memory.last - memory.first) or any(f.high < 0 for f in forms):
+            return False
+        self.demands.forms.extend(forms)
+        return True
+
     def _read(
-        self, memory: Memory, mask: Value, fill: Value | None, address: Affine, width: int
+        self,
+        memory: Memory,
+        mask: Value,
+        fill: Value | None,
+        strays: bool,
+        address: Affine,
+        width: int,
     ) -> Value:
         base = address.symbolic
         args = [self.pointer(memory, base), mask]
@@ -115,8 +146,10 @@ class Emitter(Indices):
             args.append(self.epoch)
         bounds = None
         if memory.buffer and memory.buffer.role == "table" and memory.dtype in dtypes.INTEGERS:
-            bounds = None if fill else forms.stored_range(memory.buffer)
-        place = Place(memory, base, address.constant, fill and self.splat(fill, width))
+            bounds = None if fill or strays else forms.stored_range(memory.buffer)
+        strays &= not address.within(memory.first, memory.last + 1 - width)
+        filling = fill and self.splat(fill, width)
+        place = Place(memory, base, address.constant, filling, strays=strays)
         return self.value("load", memory.dtype, width, args, place, bounds)
 
     def _write(
@@ -135,12 +168,6 @@ class Emitter(Indices):
     def _address(self, memory: Memory, indices: Sequence[Affine]) -> Affine:
         assert memory.buffer
         return affine.total(list(zip(indices, memory.buffer.strides, strict=True)))
-
-    def _clamped(
-        self, memory: Memory, indices: Sequence[tuple[Affine, int]], some: Sequence[object]
-    ) -> Affine:
-        """The address at indices, each with its extent, of which some are brought into range."""
-        return self._address(memory, [affine.clamped(*i) if i in some else i[0] for i in indices])
 
     def _stride(self, address: Affine) -> int | None:
         """The step from one lane's address to the next, if it is always the same."""

@@ -9,7 +9,7 @@ from typing import TypeAlias
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Block, Value
-from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.memory import Demands, Emitter
 from tilecl.dsl.lowering.sweeps import Element, crossed
 from tilecl.dsl.lowering.teams import Team
 from tilecl.dsl.schedule.plan import Plan, Sweep, Tiling, ceil_div
@@ -108,16 +108,13 @@ class Tiles:
         """Unrolled code, and beside it plain loops for the few tiles where that is not safe."""
         code = self.code
         whole = {tiling: (0, tiling.tiles - 2) for tiling in tiles if tiling.peeled}
-        demands: list[Affine] = []
+        demands = Demands(code.block.depth)
         code.demands = None if whole or self.plan.cooperative else demands
         with code.branch() as unrolled:
             self._bordered(self._within(tiles, whole), live, body)
         code.demands = None
-        safe = code.all([self._holds(tiles, whole), *map(code.nonnegative, self._weakest(demands))])
-        if safe is code.false:
-            with code.branch() as unrolled:
-                self._bordered(tiles, live, body)
-            safe = code.true
+        met = map(code.nonnegative, _strongest(demands.forms))
+        safe = code.all([self._holds(tiles, whole), *met])
         code.choose(safe, unrolled, None if safe is code.true else self._one_by_one(tiles, body))
 
     def _bordered(self, tiles: dict[Tiling, Affine], live: Value, body: Body) -> None:
@@ -128,13 +125,13 @@ class Tiles:
             return
         with code.branch() as border:
             body(self._outputs(tiles, starts, live), self.plan.sweeps)
-        wishes = self._weakest(list(code.wishes))
+        wishes = [code.settled(wish, code.block.depth) for wish in code.wishes]
         inner = {t: found for t, start in starts.items() if (found := _interior(t, start, wishes))}
         if not inner:
             code.choose(code.true, border)
             return
         # The interior loads no more than the border's code would.
-        code.demands = None if code.demands is None else []
+        code.demands = code.demands and Demands(code.demands.depth)
         with code.branch() as interior:
             narrowed = self._within(tiles, inner)
             starts = {t: start_of(t, narrowed[t]) if t in inner else s for t, s in starts.items()}
@@ -150,16 +147,6 @@ class Tiles:
         return self.code.all(
             [self.code.inside(tiles[t] - low, high - low + 1) for t, (low, high) in bounds.items()]
         )
-
-    def _weakest(self, forms: Sequence[Affine]) -> list[Affine]:
-        """Forms of the tile alone. Where these are at least 0, all of `forms` are."""
-        least: dict[Affine, int] = {}
-        for form in forms:
-            settled = self.code.settled(form, self.code.block.depth)
-            least[settled.symbolic] = min(
-                least.get(settled.symbolic, settled.constant), settled.constant
-            )
-        return [symbolic + constant for symbolic, constant in least.items()]
 
     def _outputs(
         self, tiles: dict[Tiling, Affine], starts: dict[Tiling, Affine], live: Value
@@ -204,6 +191,14 @@ class Tiles:
 def _hint(tiling: Tiling, kind: str = "tile") -> str:
     name = "_".join(axis.name for axis in tiling.dim.axes)
     return name if tiling.size == 1 else f"{name}_{kind}"
+
+
+def _strongest(forms: Sequence[Affine]) -> list[Affine]:
+    """Where these are at least 0, all of `forms` are."""
+    least: dict[Affine, int] = {}
+    for form in forms:
+        least[form.symbolic] = min(least.get(form.symbolic, form.constant), form.constant)
+    return [symbolic + constant for symbolic, constant in least.items()]
 
 
 def _interior(tiling: Tiling, start: Affine, wishes: Sequence[Affine]) -> tuple[int, int] | None:

@@ -98,7 +98,11 @@ class Expressions:
         pointer, mask = value.args[:2]
         place: Place = value.detail
         text = self.element(pointer, place, value)
-        if value.width > 1 and not place.aligned:
+        if place.strays:
+            memory, function = place.memory, self._library.load_within(value.dtype, value.width)
+            bounds = f"{self.names[memory]}, {memory.first}, {memory.last}"
+            text = f"{function}({self.address(pointer, place)}, {bounds})"
+        elif value.width > 1 and not place.aligned:
             text = f"vload{value.width}(0, {self.address(pointer, place)})"
         if place.fill is None:
             return text, _UNARY

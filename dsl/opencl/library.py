@@ -114,6 +114,22 @@ double $F(double a, double b) {
     return p;
 }"""
 
+#: Few loads reach an end of their buffer, so that code is kept out of the way.
+_LOAD_LANES = """
+__attribute__((noinline, cold))
+void $F($S *lanes, __global const $S *buffer, long at, long first, long last) {
+    for (int lane = 0; lane < $N; lane++) lanes[lane] = buffer[clamp(at + lane, first, last)];
+}"""
+
+_LOAD_WITHIN = """
+$T $F(__global const $S *from, __global const $S *buffer, long first, long last) {
+    $S lanes[$N];
+    long at = from - buffer;
+    if (at >= first && at <= last - ($N - 1)) return vload$N(0, from);
+    $by_lane(lanes, buffer, at, first, last);
+    return vload$N(0, lanes);
+}"""
+
 _ATOMIC = """
 void $F(volatile __global $T *to, $T b) {
     $U old, seen = 0;
@@ -156,6 +172,11 @@ class Library:
 
     def shuffle(self) -> str:
         return self._add("shuffle", _SHUFFLE, "uint32", 1)
+
+    def load_within(self, dtype: str, width: int) -> str:
+        """A vector load that reads nothing outside its buffer."""
+        by_lane = self._add("load_lanes", _LOAD_LANES, dtype, width)
+        return self._add("load_within", _LOAD_WITHIN, dtype, width, by_lane=by_lane)
 
     def unfused_mul(self, dtype: str) -> str:
         text = _PTX["unfused_mul"] if dtype == "float32" else _UNFUSED_DOUBLE

@@ -94,7 +94,7 @@ class Nest:
                 steps = sum(isinstance(step, ir.Apply) for step in ir.walk(node.combine))
                 work[frozenset((*node.axes, *node.over))] += steps
             elif node.operands:
-                work[frozenset(node.axes)] += 6 if getattr(node, "op", "") in _COSTLY else 1
+                work[frozenset(node.axes)] += 12 if getattr(node, "op", "") in _COSTLY else 1
         for store in self.loop.stores:
             work[frozenset((*self.axes, *store.spans))] += 1
         return work

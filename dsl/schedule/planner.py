@@ -17,6 +17,9 @@ _GRID = ((1 << 31) - 1, 65535, 65535)
 #: Unrolled statements in a kernel, which its build time follows, on a GPU and on a CPU.
 _STATEMENTS = (12000, 2500)
 
+#: The same for a default config, whose build a first call waits for.
+_LEAN_STATEMENTS = (5000, 1200)
+
 #: Outputs that a work-item holds in private memory.
 _OUTPUTS = 256
 
@@ -36,8 +39,9 @@ class Planner:
     """Makes `plan`. In `config`, knobs that had no effect are at rest, so equal plans agree."""
 
     def __init__(
-        self, nest: Nest, limits: Limits, knobs: Mapping[str, Knob], asked: Config
+        self, nest: Nest, limits: Limits, knobs: Mapping[str, Knob], asked: Config, lean: bool
     ) -> None:
+        self._statements = (_LEAN_STATEMENTS if lean else _STATEMENTS)[limits.cpu]
         self._nest, self._limits, self._knobs, self._asked = nest, limits, knobs, asked
         self.config: Config = {name: knob.rest for name, knob in knobs.items()}
         self.plan = self._plan()
@@ -199,7 +203,7 @@ class Planner:
         items = [name for name in blamed if not name.startswith("unroll.")]
         if (outputs := math.prod(tiling.size for tiling in plan.tilings)) > _OUTPUTS:
             raise Refusal(f"{outputs} outputs for each work-item; the limit is {_OUTPUTS}", items)
-        most = max(_STATEMENTS[limits.cpu], 2 * nest.work.total())
+        most = max(self._statements, 2 * nest.work.total())
         if (statements := resources.statements(plan, nest)) > most:
             raise Refusal(
                 f"about {statements} statements once unrolled; the limit is {most}",

@@ -62,7 +62,10 @@ class Space:
         """
         return self._joined(
             [
-                loop.fit(loop.default | loop.understood(_under(prefix, config)), keep, prefix)
+                loop.fit(
+                    loop.default | loop.understood(_under(prefix, config)),
+                    (keep or "").removeprefix(prefix),
+                )
                 for prefix, loop in self._loops.items()
             ]
         )
@@ -115,15 +118,17 @@ class _LoopSpace:
         self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
         self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
 
-    def planner(self, config: Config) -> Planner:
-        return Planner(self.nest, self.limits, self.knobs, config)
+    def planner(self, config: Config, lean: bool = False) -> Planner:
+        return Planner(self.nest, self.limits, self.knobs, config, lean)
 
     @functools.cached_property
     def default(self) -> Config:
-        return next(self.guesses())
+        wish = next(guesses(self.nest, self.limits))
+        return self.fit(self._rest | self._snapped(wish), lean=True)
 
     def guesses(self) -> Iterator[Config]:
-        seen = []
+        seen = [self.default]
+        yield self.default
         for wish in guesses(self.nest, self.limits):
             config = self.fit(self._rest | self._snapped(wish))
             if config not in seen:
@@ -166,11 +171,11 @@ class _LoopSpace:
         )
         return {name: choice for name, choice in choices if choice is not None}
 
-    def fit(self, config: Config, keep: str | None = None, prefix: str = "") -> Config:
+    def fit(self, config: Config, keep: str = "", lean: bool = False) -> Config:
         """Lowers a knob that the planner blames, one step at a time, until there is a plan."""
         while True:
             try:
-                settled = self.planner(config).config
+                settled = self.planner(config, lean).config
                 if settled == config:
                     return config
                 config = settled
@@ -178,7 +183,7 @@ class _LoopSpace:
                 blamed = [n for n in refusal.blamed if config[n] != self.knobs[n].choices[0]]
                 if not blamed:
                     raise
-                name = min(blamed, key=lambda name: prefix + name == keep)
+                name = min(blamed, key=lambda name: name == keep)
                 choices: tuple[Any, ...] = self.knobs[name].choices
                 config = config | {name: choices[choices.index(config[name]) - 1]}
 

@@ -1,37 +1,128 @@
 """Guesses for a CPU: explicit vectors, in a serial loop that walks memory in order."""
 
+import itertools
+import math
 from collections.abc import Iterator
 
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, item_near, vector
-from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule import staging
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, item_near, vector, waste
+from tilecl.dsl.schedule.plan import Config, ceil_div
 
-#: Work-groups that keep one core busy to the end.
-_BUSY = 16
+#: Work-groups that keep one core busy to the end, and the least work that is worth one.
+_BUSY, _GROUP_WORK = 16, 1 << 14
 
 
 def guesses(outline: Outline) -> Iterator[Config]:
-    nest, tiles = outline.nest, outline.layout.tiles
+    products = any(map(staging.factors, outline.nest.reductions))
+    if products and outline.taps > WINDOW:
+        choices = _products(outline)
+    elif (outline.taps > WINDOW and not outline.sharing) or (
+        outline.span_vector and outline.span_vector.extent >= 16
+    ):
+        choices = _sweeps(outline)
+    else:
+        choices = _windows(outline)
+    for dim, width, items, more in choices:
+        config: Config = {"collapse": "contiguous", **vector(dim, width), **more}
+        config |= {f"item.{each.name}": item for each, item in items.items()}
+        sizes = items | {dim: items.get(dim, 1) * width} if dim else items
+        yield config | _in_order(outline, sizes)
+
+
+_Choice = tuple[Dim | None, int, dict[Dim, int], Config]
+
+
+def _widths(outline: Outline, dim: Dim | None) -> list[int]:
+    """The two best vector widths along a dimension."""
     native = max(outline.limits.vector_width, 4)
-    busy = outline.limits.compute_units * _BUSY
-    window = outline.taps <= WINDOW
+    widths = [w for w in (native, native // 2, native // 4) if dim and w <= dim.extent]
+    return sorted(widths, key=lambda w: waste(dim, w) / w**0.5 if dim else 0)[:2] or [2]
+
+
+def _in_order(outline: Outline, sizes: dict[Dim, int]) -> Config:
+    """Work-items that each run along the innermost dimension, in enough work-groups."""
+    counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in outline.layout.tiles}
+    groups = outline.outputs * outline.taps // _GROUP_WORK
+    share = math.prod(counts.values()) // max(min(outline.limits.compute_units * _BUSY, groups), 1)
+    for dim, count in reversed(counts.items()):
+        if count > 1 and share > 1:
+            serial = min(count, share)
+            return {
+                "serial.axis": dim.name,
+                "serial.count": serial + serial // 2,
+                "group": share // serial,
+            }
+    return {"group": 1}
+
+
+def _windows(outline: Outline) -> Iterator[_Choice]:
+    """Rows share their loads. Each is a stream of its own, which the hardware prefetches."""
     dim = outline.tile_vector
-    if outline.span_vector and outline.span_vector.extent >= native:
-        dim = outline.span_vector
-    for width, rows in ((native, 4), (native // 2, 2), (native, 1), (native // 2, 4), (native, 8)):
-        config: Config = {"collapse": "contiguous", "group": 1, "borders": "masked"}
-        config |= vector(dim, width) | outline.unrolled(WINDOW if window else 1)
-        if not window:
-            config[f"unroll.{outline.layout.spans[-1].name}"] = 4
-            config["split"] = min(busy // outline.outputs, volume(nest.wide) >> 14)
-        elif outline.taps > 25 and len(outline.layout.spans) > 1:
-            config[f"unroll.{outline.layout.spans[0].name}"] = 1
-        for other in [other for other in outline.sharing if other != dim][:1]:
-            config[f"item.{other.name}"] = item_near(other, rows)
-        if dim and dim in tiles and not window:
-            config[f"item.{dim.name}"] = item_near(dim, rows, width)
-        if tiles:
-            steps = outline.outputs // (width if dim in tiles else 1)
-            config |= {"serial.axis": tiles[-1].name, "serial.count": steps // busy}
-            config["group"] = min(steps // (busy * tiles[-1].extent), 16)
-        yield config
+    others = [other for other in outline.sharing if other != dim]
+    best, *narrower = _widths(outline, dim)
+    whole = outline.unrolled
+    for width, rows, borders in (
+        (best, 4, "interior" if outline.taps > 9 else "masked"),
+        (best, 2, "masked"),
+        (best, 4, "masked" if outline.taps > 9 else "interior"),
+        *((width, 4, "masked") for width in narrower),
+        (best, 8, "masked"),
+        (best, 1, "masked"),
+    ):
+        items = {other: item_near(other, rows) for other in others[-1:]}
+        if dim and dim.extent < min(2 * width, 16):
+            items[dim] = 2
+        yield dim, width, items, whole | {"borders": borders}
+    if dim and dim.extent <= 4 * best:
+        # With the whole row in one work-item, its masks are constants.
+        items = {other: item_near(other, 2) for other in others[-1:]}
+        yield dim, best, items | {dim: ceil_div(dim.extent, best)}, whole
+
+
+def _sweeps(outline: Outline) -> Iterator[_Choice]:
+    """Along a contiguous span, or else across it, with many outputs to a step."""
+    nest, span = outline.nest, outline.span_vector
+    dim = span if span and span.extent >= 8 else outline.tile_vector
+    contiguous = dim and nest.pace(dim.axes[-1]) <= 2
+    width = _widths(outline, dim)[0] if contiguous else 1
+    for unroll, item in ((4, 16 if contiguous else 4), (8, 4), (2, 8), (1, 16)):
+        items = {dim: item_near(dim, item, width)} if dim and dim is not span else {}
+        size = width * math.prod(items.values()) if items else 1
+        tiles = ceil_div(outline.outputs, size)
+        split = min(
+            outline.limits.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK
+        )
+        yield dim, width, items, {f"unroll.{outline.layout.spans[-1].name}": unroll, "split": split}
+
+
+def _products(outline: Outline) -> Iterator[_Choice]:
+    """A block of accumulators that fills half the registers, with the fewest loads for each."""
+    registers = max(outline.limits.vector_width, 8)
+    spans = outline.layout.spans
+    options = []
+    for dim in filter(None, (outline.tile_vector, outline.span_vector)):
+        width = _widths(outline, dim)[0]
+        dims = outline.layout.tiles[-3:]
+        for counts in itertools.product((1, 2, 3, 4, 7, 8), repeat=len(dims)):
+            items = dict(zip(dims, counts, strict=True))
+            sizes = {d: n * (width if d == dim else 1) for d, n in items.items()}
+            if math.prod(counts) <= registers and all(n <= d.extent for d, n in sizes.items()):
+                block = {d.axes[-1]: n for d, n in items.items()}
+                loads = sum(
+                    access.footprint(block)
+                    * (width if access.pace(dim.axes[-1]) > 2 else 1 + bool(access.masked))
+                    for access in outline.nest.loads
+                    if not set(access.paces).isdisjoint(outline.nest.spans)
+                )
+                # A lone accumulator waits for its last multiply-add.
+                cost = (max(math.prod(counts), 4) + loads) / (math.prod(counts) * width)
+                cost *= math.prod(
+                    waste(d, n) for d, n in (sizes | {dim: sizes.get(dim, width)}).items()
+                )
+                options.append((cost, dim, width, items))
+    for _, dim, width, items in sorted(options, key=lambda option: option[0])[:6]:
+        innermost = spans[-1].extent if spans[-1].extent <= 7 else 1
+        yield dim, width, items, {f"unroll.{spans[-1].name}": innermost}
+    yield from itertools.islice(_sweeps(outline), 1)

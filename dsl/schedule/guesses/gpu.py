@@ -32,10 +32,12 @@ def guesses(outline: Outline) -> Iterator[Config]:
         yield from _transposes(outline, found)
     rows = outline.span_vector and outline.span_vector.extent >= 16
     plenty = outline.outputs >= limits.compute_units * _BUSY // 16
-    window = not nest.wide or (outline.taps <= WINDOW and plenty and not rows)
+    window = not nest.wide or bool(
+        (outline.taps <= WINDOW or outline.sharing) and plenty and not rows
+    )
     if window:
         yield from _windows(outline)
-    if nest.wide and not (window and outline.sharing):
+    if nest.wide and not (window and outline.sharing and outline.taps <= WINDOW):
         yield from _sweeps(outline)
 
 
@@ -61,7 +63,7 @@ def _windows(outline: Outline) -> Iterator[Config]:
         ):
             config = {f"item.{dim.name}": item for dim, item in zip(dims, items, strict=True)}
             blocks.append((_cost(outline, sizes, width), config | vector(along, width)))
-    base: Config = {"collapse": "contiguous", "group": 128, **outline.unrolled(WINDOW)}
+    base: Config = {"collapse": "contiguous", "group": 128, **outline.unrolled}
     blocks.sort(key=lambda block: block[0])
     for place, (_, block) in enumerate(blocks[:8]):
         yield base | block
@@ -87,7 +89,8 @@ def _cost(outline: Outline, sizes: dict[Dim, int], width: int) -> float:
         words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
         instructions += elements * (size < 4) + elements / lanes
     moved = sum(access.bytes for access in nest.accesses) / outline.outputs
-    times = (_BYTE * moved * outputs, _WORD * words, instructions)
+    trips = outline.taps / math.prod(outline.unrolls.values())
+    times = (_BYTE * moved * outputs / trips, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
     time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * outline.element))

@@ -1,5 +1,7 @@
 """What the guesses go by: where memory is contiguous, and where outputs share their loads."""
 
+import math
+
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.limits import Limits
@@ -22,6 +24,11 @@ class Outline:
         self.tile_vector = next((dim for dim in vectors if dim in self.layout.tiles), None)
         #: A span along which memory is more nearly contiguous than along any tile axis.
         self.span_vector = vectors[0] if vectors and vectors[0] in self.layout.spans else None
+        #: Steps in each trip along each span, were one work-item to take them all.
+        self.unrolls: dict[Dim, int] = {}
+        for dim in self.layout.spans[::-1]:
+            room = WINDOW // math.prod(self.unrolls.values())
+            self.unrolls[dim] = dim.extent if dim.extent <= room else 1 if self.unrolls else 4
         #: Dimensions along which neighbouring outputs share most loads, innermost first.
         savings = {
             dim: self.loads({dim: 4}) / self.loads({}) / 4 for dim in self.layout.tiles[::-1]
@@ -32,16 +39,19 @@ class Outline:
         self.sharing.sort(key=self.layout.tiles.index, reverse=True)
 
     def block(self, sizes: dict[Dim, int]) -> dict[ir.Axis, int]:
-        """The extent along each axis of a block of outputs, with its spans taken whole."""
-        return {s: s.extent for s in self.nest.spans} | {d.axes[-1]: n for d, n in sizes.items()}
+        """The extent along each axis of a block of outputs, in one trip along its spans."""
+        block = {dim.axes[-1]: size for dim, size in (self.unrolls | sizes).items()}
+        whole = [dim for dim, steps in self.unrolls.items() if steps == dim.extent]
+        return block | {span: span.extent for dim in whole for span in dim.axes}
 
     def loads(self, sizes: dict[Dim, int]) -> float:
         """The distinct elements that a block of outputs loads."""
         block = self.block(sizes)
         return sum(access.footprint(block) for access in self.nest.loads) or 1
 
-    def unrolled(self, count: int) -> Config:
-        return {f"unroll.{span.name}": count for span in self.nest.spans}
+    @property
+    def unrolled(self) -> Config:
+        return {f"unroll.{dim.name}": steps for dim, steps in self.unrolls.items()}
 
 
 def vector(dim: Dim | None, width: int) -> Config:

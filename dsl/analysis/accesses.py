@@ -16,6 +16,8 @@ class Access:
 
     buffer: ir.Buffer
     store: bool
+    #: The constant in its address.
+    start: int
     #: Elements moved by a step along each axis that the address is linear in.
     strides: dict[ir.Axis, int]
     #: Roughly the same, without sign, for every axis that it depends on.
@@ -118,6 +120,7 @@ def _access(nodes: Sequence[ir.Load | ir.Store], forms: Forms) -> Access:
     return Access(
         buffer,
         isinstance(nodes[0], ir.Store),
+        address.constant,
         {axis: stride for axis, stride in strides.items() if axis not in tangled},
         paces,
         tuple(dict(_form_slopes(form, 1)) for form in index_forms),

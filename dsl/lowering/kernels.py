@@ -34,7 +34,7 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
         if plan.staging:
             Stager(tiles, evaluator, outputs).run()
         part = outputs[0].point[plan.part] if plan.part else Affine()
-        sweeper = Sweeper(code, sweeps, tiles.team, part)
+        sweeper = Sweeper(code, sweeps, tiles.team, part, outputs[0].point)
         write_stores(loop, Reducer(evaluator, sweeper, forms), outputs)
 
     tiles.run(body)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.accesses import Access
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.ranges import Range
 from tilecl.dsl.lowering.arithmetic import container
@@ -55,6 +56,8 @@ class Sweeper:
     team: Team
     #: Which part of a split span this tile takes.
     part: Affine
+    #: The tile's first output.
+    origin: Point
 
     def of(self, spans: Sequence[ir.Axis]) -> list[Sweep]:
         return [sweep for sweep in self.sweeps if sweep.dim.axes[0] in spans]
@@ -83,9 +86,13 @@ class Sweeper:
 
     def _step(self, sweep: Sweep, number: Affine, mask: Value | None = None) -> Step:
         vector = number * sweep.team + (self.team.member if sweep.team > 1 else 0)
-        vectors = sweep.dim.extent // sweep.width
+        vectors = sweep.vectors
         mask = self.code.all([mask or self.code.true, self.code.below(vector, vectors)])
         first = affine.minimum(vector, vectors - 1) * sweep.width
+        if sweep.realigned:
+            # The head again, in a form that cancels the row's start in an address.
+            start = self._row_start(sweep.realigned)
+            first += -(-start // sweep.width) * sweep.width - start
         if sweep.simd:
             return [Element(sweep.dim.bind(first + self.code.lane(sweep.width)), mask)]
         return [Element(sweep.dim.bind(first + lane), mask) for lane in range(sweep.width)]
@@ -94,7 +101,7 @@ class Sweeper:
         """The steps after the last trip. They are the last part's."""
         code, extent = self.code, sweep.dim.extent
         mine = code.nonnegative(self.part - (sweep.shares - 1)) if sweep.parts > 1 else code.true
-        vectors, odd = divmod(extent, sweep.width)
+        vectors, odd = sweep.vectors, sweep.odd
         numbers = range(sweep.trips * sweep.unroll, -(-vectors // sweep.team))
         steps = [self._step(sweep, Affine(number), mine) for number in numbers]
         member = self.team.member if sweep.team > 1 else Affine()
@@ -104,12 +111,21 @@ class Sweeper:
             new = code.nonnegative(lane - (sweep.width - odd))
             mask = code.all([mine, code.below(member, 1), new])
             return [*steps, [Element(sweep.dim.bind(lane + (extent - sweep.width)), mask)]]
-        for first in range(extent - odd, extent, sweep.team):
-            mask = code.all([mine, code.below(member + first, extent)])
-            steps.append(
-                [Element(sweep.dim.bind(affine.minimum(member + first, extent - 1)), mask)]
-            )
+        for first in range(0, odd, sweep.team):
+            number = affine.minimum(member + first, odd - 1)
+            index = number + (extent - odd)
+            if sweep.realigned:
+                # Some lie before the vectors, in the row's head, and the others after.
+                head = -self._row_start(sweep.realigned) % sweep.width
+                after = code.nonnegative(number - head)
+                index = code.form(code.where(after, code.index(index), code.index(number)))
+            mask = code.all([mine, code.below(member + first, odd)])
+            steps.append([Element(sweep.dim.bind(index), mask)])
         return steps
+
+    def _row_start(self, access: Access) -> Affine:
+        strides = [(self.origin[a], n) for a, n in access.strides.items() if not a.span]
+        return affine.total(strides) + access.start
 
 
 def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element]:

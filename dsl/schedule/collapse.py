@@ -1,5 +1,7 @@
 """Collapse strategies: which of a loop's axes merge into one dimension, and in what order."""
 
+import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -114,6 +116,18 @@ class Nest:
             )
         )
         return 8 if wide else 4
+
+    def unaligned_rows(self, dim: Dim, width: int) -> Access | None:
+        """The largest access, if it is contiguous along the only span in unaligned rows."""
+        access = self.accesses[0]
+        if self.scans or list(dim.axes) != self.spans or dim.extent < 8 * width:
+            return None
+        linear = set(access.paces) == set(access.strides) and not access.masked
+        pairs = itertools.pairwise(dim.axes)
+        dense = access.pace(dim.axes[-1]) == 1 and all(access.continues(*pair) for pair in pairs)
+        starts = [access.start, *(access.strides.get(axis, 0) for axis in self.axes)]
+        forwards = linear and dense and access.strides[dim.axes[-1]] == 1
+        return access if forwards and math.gcd(*starts) % width else None
 
     def pace(self, axis: ir.Axis) -> float:
         """The stride along an axis in the largest load that carries it, or else store."""

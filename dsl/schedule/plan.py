@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecl.dsl import ir
+from tilecl.dsl.analysis.accesses import Access
 from tilecl.dsl.schedule.collapse import Dim
 
 Config: TypeAlias = dict[str, int | str]
@@ -59,11 +60,22 @@ class Sweep:
     parts: int = 1
     #: Whether a step is one vector, or `width` scalars.
     simd: bool = False
+    #: The access for which vectors start at each row's first aligned element, if rows differ so.
+    realigned: Access | None = None
+
+    @property
+    def vectors(self) -> int:
+        return (self.dim.extent - (self.width - 1 if self.realigned else 0)) // self.width
+
+    @property
+    def odd(self) -> int:
+        """Elements that are in no vector."""
+        return self.dim.extent - self.vectors * self.width
 
     @property
     def steps(self) -> int:
         """Those in which every member of the team has a full vector."""
-        return self.dim.extent // (self.width * self.team)
+        return self.vectors // self.team
 
     @property
     def trips(self) -> int:
@@ -82,9 +94,10 @@ class Sweep:
     @property
     def copies(self) -> int:
         """How many times the code for an element is written out, in the loop and after it."""
-        vectors, odd = divmod(self.dim.extent, self.width)
-        steps = ceil_div(vectors, self.team) - max(self.trips - 1, 0) * self.unroll
-        return steps + (odd > 0) if self.simd else steps * self.width + ceil_div(odd, self.team)
+        steps = ceil_div(self.vectors, self.team) - max(self.trips - 1, 0) * self.unroll
+        if self.simd:
+            return steps + (self.odd > 0)
+        return steps * self.width + ceil_div(self.odd, self.team)
 
 
 @dataclass(frozen=True)

@@ -78,10 +78,14 @@ class Planner:
         plan = Plan(nest.loop, (), (), joined=width > 1 and not simd, early_loads=early)
         if staged:
             return self._staged(plan, staged, layout, tilings)
-        sweeps = [
-            self._sweep(dim, width if dim == vector else 1, simd, *(team, parts) * (dim == wide))
-            for dim in layout.spans
-        ]
+        sweeps = []
+        for dim in layout.spans:
+            sweep = Sweep(dim, team=team, parts=parts) if dim == wide else Sweep(dim)
+            if dim == vector:
+                alone = not simd and all(tiling.size == 1 for tiling in tilings)
+                rows = nest.unaligned_rows(dim, width) if alone else None
+                sweep = replace(sweep, width=width, simd=simd, realigned=rows)
+            sweeps.append(self._unrolled(sweep))
         plan = replace(plan, sweeps=tuple(sweeps), team=team)
         tilings = self._with_serial(tilings)
         if team > 1:
@@ -112,8 +116,8 @@ class Planner:
         unaligned = not simd and dim.extent % width > 0 and tiling.tiles >= _PEELED_TILES
         return replace(tiling, peeled=self._nest.in_place or (unaligned and not cooperative))
 
-    def _sweep(self, dim: Dim, width: int, simd: bool, team: int = 1, parts: int = 1) -> Sweep:
-        sweep = Sweep(dim, 1, width, team, parts, simd and width > 1)
+    def _unrolled(self, sweep: Sweep) -> Sweep:
+        dim, parts = sweep.dim, sweep.parts
         sweep = replace(sweep, unroll=self._number(f"unroll.{dim.name}", sweep.steps))
         if parts > max(sweep.trips, 1):
             raise Refusal(

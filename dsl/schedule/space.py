@@ -1,6 +1,7 @@
 """The search space of a program on a device: its knobs, and the configs that are legal."""
 
 import functools
+import itertools
 import math
 import numbers
 from collections.abc import Iterator, Mapping
@@ -123,8 +124,11 @@ class _LoopSpace:
 
     @functools.cached_property
     def default(self) -> Config:
-        wish = next(guesses(self.nest, self.limits))
-        return self.fit(self._rest | self._snapped(wish), lean=True)
+        """The first of the best guesses that builds quickly, or else the best, cut down."""
+        wishes = itertools.islice(guesses(self.nest, self.limits), 2)
+        configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
+        lean = [self.fit(config, lean=True) for config in configs]
+        return next((config for config in lean if config in configs), lean[0])
 
     def guesses(self) -> Iterator[Config]:
         seen = [self.default]

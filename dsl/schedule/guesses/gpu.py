@@ -22,6 +22,9 @@ _BYTE, _WORD, _START = 10, 4, 30
 #: Bytes that a work-item moves best: fewer leave memory idle, and more scatter its requests.
 _LEAST_BYTES, _BEST_BYTES = 16, 48
 
+#: Values that a work-item can hold and still leave room for enough others.
+_REGISTERS = 160
+
 
 def guesses(outline: Outline) -> Iterator[Config]:
     nest, limits = outline.nest, outline.limits
@@ -94,6 +97,9 @@ def _cost(outline: Outline, sizes: dict[Dim, int], width: int) -> float:
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
     time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * outline.element))
+    # Loads that every output shares, such as weights, stay in registers beside the sums.
+    held = outputs + sum(access.footprint(block) for access in nest.loads[1:]) * (outputs > width)
+    time *= max(held / _REGISTERS, 1)
     time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
     time *= max(outline.limits.compute_units * _BUSY * outputs / outline.outputs, 1) ** 0.5
     return float(time * math.prod(waste(dim, size) ** 0.5 for dim, size in sizes.items()))
@@ -109,6 +115,8 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
     reread = any(nest.wide[0] in store.spans for store in nest.loop.stores) and not nest.scans
     dim = outline.span_vector or outline.tile_vector
     widest = min(_aligned_width(outline, dim), 8)
+    if outline.span_vector and outline.span_vector.extent >= 256:
+        widest = min(ALIGNMENT // outline.element, 8)
     for share, fill, width in (
         (16, 2, 8),
         (32, 2, 4),

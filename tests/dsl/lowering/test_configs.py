@@ -37,6 +37,7 @@ def test_random_configs(name, style):
         ("stencil", {"collapse": "masked", "vector.width": 8}, 1, "% 35u"),
         ("row reduction", {"team": 16, "group": 64, "split": 1}, 1, "barrier("),
         ("row reduction", {"team": 1, "split": 8, "vector.width": 4}, 2, "partial"),
+        ("softmax", {"team": 8, "vector.width": 4, "item.i": 1}, 1, "barrier("),
         ("scan", {"team": 8, "split": 4, "unroll.k": 2, "vector.width": 2}, 3, "running"),
         ("product", {"staging": "local", "group": 16, "group.x": 4, "item.i": 3}, 1, "staged"),
         ("transpose", {"staging": "local", "group": 32, "group.x": 8, "item.i": 2}, 1, "staged"),
@@ -47,6 +48,14 @@ def test_each_strategy(name, knobs, launches, mark, style):
     prepared = check(EXAMPLES[name], lambda space: [space.fit(config)], style)
     assert len(prepared.launches) == launches
     assert mark in prepared.source
+
+
+@pytest.mark.parametrize("team", [1, 4, 32])
+def test_rows_of_odd_length_are_read_as_aligned_vectors(team):
+    knobs = {"team": team, "vector.width": 4, "item.i": 1, "split": 2, "unroll.k": 2}
+    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    prepared = check(EXAMPLES["row reduction"], lambda space: [space.fit(config)], style=1)
+    assert "*(__global const float4 *)" in prepared.source
 
 
 def test_a_sum_on_one_work_item_stays_accurate():

@@ -20,7 +20,7 @@ from tilecl.tuner.trial.faults import describe
 
 try:
     import distributed
-    from distributed.comm import resolve_address
+    from distributed.comm.addressing import resolve_address
 
     from tilecl.tuner.workers import member
 except ImportError as error:

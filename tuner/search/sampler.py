@@ -22,6 +22,8 @@ _MOVES = 200
 #: Fitting a point to the space is the dear step, so each proposal fits only a few.
 _FITS = 6
 _CANDIDATES = 200
+#: The share of changes that go to any choice, not the next. From seeds it grows over some trials.
+_DARING, _CAUTIOUS_TRIALS = 0.7, 80
 
 
 class Exhausted(Exception):
@@ -38,6 +40,7 @@ class NeighbourSampler(BaseSampler):
         self._grid, self._seeds = grid, seeds
         self._rng = np.random.default_rng(seed)
         self._model = Model(grid)
+        self._daring = _DARING
         self._points: dict[int, Point] = {}
         self._fitted: set[Point] = set()
         self._candidates: list[Point] = []
@@ -77,6 +80,10 @@ class NeighbourSampler(BaseSampler):
 
     def _propose(self, times: dict[Point, float], pending: list[Point]) -> Point:
         seen = {*times, *pending}
+        if self._seeds:
+            # Leaps from a good config mostly give one that is slow to build and to run. They pay
+            # only once the small steps have been tried.
+            self._daring = _DARING * min(1.0, len(times) / _CAUTIOUS_TRIALS) ** 2
         timed = sum(time < math.inf for time in times.values())
         if self._seeds and timed < _FIRST_TIMES:
             return self._near_a_seed(seen)
@@ -87,7 +94,8 @@ class NeighbourSampler(BaseSampler):
         self._model.learn(points, _scores(np.array([times[point] for point in points])), pending)
 
         fresh = self._neighbours(_parents(ranked), seen)
-        fresh.append(self._grid.sample(self._rng))
+        if self._daring == _DARING:
+            fresh.append(self._grid.sample(self._rng))
         candidates = [
             point for point in dict.fromkeys(self._candidates + fresh) if point not in seen
         ]
@@ -144,10 +152,12 @@ class NeighbourSampler(BaseSampler):
         for turn in range(3):
             rows = np.flatnonzero(counts > turn)
             knob = knobs[rows, turn]
-            # Some changes go to the next choice, up or down.
-            near = rng.choice([-1, 1], len(rows))
-            step = np.where(rng.random(len(rows)) < 0.3, near, rng.integers(1, sizes[knob]))
-            points[rows, knob] = (points[rows, knob] + step) % sizes[knob]
+            now, size = points[rows, knob], sizes[knob]
+            step = rng.choice([-1, 1], len(rows))
+            beside = np.where((now + step < 0) | (now + step >= size), now - step, now + step)
+            anywhere = (now + rng.integers(1, size)) % size
+            near = np.array(self._grid.ordered)[knob] & (rng.random(len(rows)) >= self._daring)
+            points[rows, knob] = np.where(near, beside, anywhere)
         changes = zip(points.tolist(), knobs.tolist(), counts.tolist(), strict=True)
         return {tuple(point): changed[:count] for point, changed, count in changes}
 

@@ -101,6 +101,8 @@ def _random(
         usual = {"near one": ~rare, "mostly zero": rare}
         return usual.get(recipe, rng.random(count) < 0.5)
     values: NDArray[Any]
+    small: NDArray[Any]
+    near_one: NDArray[Any]
     if dtype in dtypes.FLOATS:
         # Sums and products of odd multiples of 1/64 are exact, in any order and fused or not, so
         # a kernel that divides by such a sum or rounds it gives one answer in every config.

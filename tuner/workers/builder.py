@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import cast
 
 import pyopencl as cl
 from pyopencl._cl import _Program
@@ -73,7 +74,7 @@ class Builder:
         self._last = None if digest in known else candidate.load(self._queue)
         binary = None
         if self._last and self._gives_binaries:
-            (binary,) = self._last.get_info(cl.program_info.BINARIES)
+            (binary,) = cast(list[bytes], self._last.get_info(cl.program_info.BINARIES))
         return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
 
     def rehearse(self, subject: Subject, compiled: Compiled) -> None:

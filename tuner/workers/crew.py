@@ -27,6 +27,8 @@ Answer = TypeVar("Answer")
 BUILD_SECONDS, RUN_SECONDS = 30.0, 10.0
 #: The limit on each step that a workload cannot do without.
 _SETUP_SECONDS = 600.0
+#: An abandoned build that has run this long is likely to outlast the start of a new builder.
+_LINGER_SECONDS = 4.0
 
 
 class Crew:
@@ -40,7 +42,8 @@ class Crew:
         self._timer = Worker(partial(Timer, place))
         self._pool = [Worker(partial(Builder, place)) for _ in range(self.builders)]
         self._idle: queue.SimpleQueue[Worker[Builder]] = queue.SimpleQueue()
-        self._busy: set[Worker[Builder]] = set()
+        #: Builders at work, and when each began.
+        self._busy: dict[Worker[Builder], float] = {}
         self._building = ThreadPoolExecutor(self.builders, "tilecl-build")
         self._timing = ThreadPoolExecutor(1, "tilecl-time")
         self._futures: list[Future[Any]] = []
@@ -59,6 +62,8 @@ class Crew:
 
     def start(self) -> None:
         """Waits until every worker is ready, so that no budget pays for it."""
+        if self._timer.running and not self.cpu:
+            return  # a builder that was killed starts again when needed, while the others work
         start = time.perf_counter()
         starts = [self._building.submit(w.start) for w in self._pool if not w.running]
         if not self._timer.running:
@@ -126,6 +131,9 @@ class Crew:
         """Drops all work that is still to do. Builds may run on only where they slow no timing."""
         running = [future for future in self._futures if not future.cancel() and not future.done()]
         self._futures.clear()
+        for worker, began in list(self._busy.items()):
+            if time.perf_counter() > began + _LINGER_SECONDS:
+                worker.kill()
         while self.cpu and running:
             for worker in list(self._busy):
                 worker.kill()
@@ -137,11 +145,11 @@ class Crew:
     def _on_builder(self, work: Callable[[Worker[Builder]], Answer]) -> Future[Answer]:
         def run() -> Answer:
             worker = self._idle.get()
-            self._busy.add(worker)
+            self._busy[worker] = time.perf_counter()
             try:
                 return work(worker)
             finally:
-                self._busy.remove(worker)
+                del self._busy[worker]
                 self._idle.put(worker)
 
         return self._kept(self._building.submit(run))

@@ -151,6 +151,9 @@ class Arithmetic(Builder):
         return self.convert(left, dtype), self.convert(right, dtype)
 
     def _integer(self, op: str, dtype: str, args: Sequence[Value]) -> Value:
+        if all(arg.low == arg.high for arg in args):
+            numbers = [np.array(arg.low, dtype) for arg in args]
+            return self.integer(elementwise.apply(op, dtype, *numbers).item())
         operands = [(arg.low, arg.high) for arg in args]
         exact = ranges.unwrapped(op, dtype, operands)
         bounds = ranges.wrapped(exact, dtype)

@@ -22,6 +22,9 @@ _BYTE, _WORD, _START = 10, 4, 30
 #: Bytes that a work-item moves best: fewer leave memory idle, and more scatter its requests.
 _LEAST_BYTES, _BEST_BYTES = 16, 48
 
+#: Steps along a span that take a work-item less time than a second launch would.
+_SHORT = 32
+
 #: Values that a work-item can hold and still leave room for enough others.
 _REGISTERS = 160
 
@@ -137,8 +140,12 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
         else:
             steps, items = volume(nest.wide), ceil_div(outline.outputs, width)
             team = min(power_above(wanted // items), max(256 // power_above(items), 8))
+            if wanted > 32 * items and steps <= 32 * _SHORT:
+                team = 32
             team, group = min(team, power_above(steps // unroll)), 256
         split = min(wanted // (items * team), steps // (team * unroll * 2))
+        if steps <= team * _SHORT:
+            split = 1
         config: Config = {"collapse": "contiguous", "group": group, "team": team, "split": split}
         config |= {
             f"unroll.{name}": unroll for name in (outline.layout.spans[-1].name, nest.wide[-1].name)

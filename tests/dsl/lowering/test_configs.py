@@ -77,3 +77,15 @@ def quotients():
 def test_small_quotients_are_exact(style):
     with tl.use(both_styles()[style]):
         np.testing.assert_array_equal(quotients(), np.arange(2400) // np.arange(1, 17)[:, None])
+
+
+def test_a_remainder_of_numbers_known_only_once_unrolled():
+    @tl.kernel
+    def remainders():
+        y = tl.empty((3,), "int64")
+        for i in tl.tile(3):
+            k = tl.span(35)
+            y[i] = tl.max(k, k) % 15 + tl.max(k * ((1 << 55) + 1), k) // 3
+        return y
+
+    np.testing.assert_array_equal(remainders(), [4 + 34 * ((1 << 55) + 1) // 3] * 3)

@@ -3,6 +3,7 @@
 It runs in a process of its own, since Oclgrind and PoCL's settings act on a whole process.
 """
 
+import argparse
 import json
 import os
 import re
@@ -21,10 +22,10 @@ from tilecl.ops import _samples
 EXTRA = 6 if "TILECL_EXAMPLES" in os.environ else 0
 
 
-def run_apart(names=(), launcher=(), environment=None):
-    """The report and the error output of a sweep of these ops, or of all."""
+def run_apart(arguments=(), launcher=(), environment=None):
+    """The report and the error output of a sweep with these command-line arguments."""
     result = subprocess.run(
-        [*launcher, sys.executable, "-m", __name__, *names],
+        [*launcher, sys.executable, "-m", __name__, *arguments],
         env=os.environ | (environment or {}),
         cwd=Path(__file__).parents[2],
         capture_output=True,
@@ -48,6 +49,15 @@ def settings(space, config):
     return {setting(knob, choices, config[knob]) for knob, choices in space.knobs.items()}
 
 
+def worth_running(space, samples, seen):
+    """The sample that adds most to the settings `seen`, then any that still add one."""
+    samples = sorted(samples, key=lambda config: -len(settings(space, config) - seen))
+    for rank, config in enumerate(samples):
+        if rank <= EXTRA or settings(space, config) - seen:
+            seen |= settings(space, config)
+            yield config
+
+
 def random_array(layout, rng):
     if layout.dtype.startswith("float"):
         return rng.standard_normal(layout.shape).astype(layout.dtype)
@@ -66,11 +76,28 @@ def check(workload, config, rng):
         raise
 
 
-def main(names):
-    rng, offered, turned = np.random.default_rng(0), set(), set()
+def hoard(pool, buffers):
+    """Keep every buffer: one that is used again would hide a read of what was never written.
+
+    Oclgrind also keeps stale state for a buffer that was freed, and may then crash.
+    """
+    allocate = pool.allocate
+
+    def fresh(size):
+        buffers.append(allocate(size))
+        return buffers[-1]
+
+    pool.allocate = fresh
+
+
+def without_vectors(space, config):
+    return space.fit(config | {knob: 1 for knob in config if knob.endswith("vector.width")})
+
+
+def main(names, scalar_cpu):
+    rng, offered, turned, buffers = np.random.default_rng(0), set(), set(), []
     for device in both_styles():
-        # Memory that is used again would hide a read of what was never written.
-        device._pool.cap = 0
+        hoard(device._pool, buffers)
         seen = set()
         with tl.use(device):
             for workload in _samples.workloads():
@@ -79,14 +106,17 @@ def main(names):
                 space = workload.space
                 offered |= {setting(k, each, c) for k, each in space.knobs.items() for c in each}
                 samples = [space.sample(rng) for _ in range(12)]
-                novel = max(samples, key=lambda config: len(settings(space, config) - seen))
-                for config in novel, *samples[:EXTRA]:
+                if scalar_cpu and device._limits.cpu:
+                    samples = [without_vectors(space, config) for config in samples]
+                for config in worth_running(space, samples, seen):
                     check(workload, config, rng)
-                    seen |= settings(space, config)
         turned |= seen
     report = {"platform": device._cl.platform.name, "unturned": sorted(offered - turned)}
     print(json.dumps(report | {"max_group_size": device._limits.max_group_size}))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="the ops to run; by default, all")
+    parser.add_argument("--scalar-cpu", action="store_true", help="no vectors in a CPU's code")
+    main(**vars(parser.parse_args()))

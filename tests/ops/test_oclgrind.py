@@ -3,12 +3,15 @@
 import subprocess
 import sys
 
+import pytest
+
 from tests.needs import program
 from tests.ops import sweep
 
-# Its check for uninitialized values does not know all that LLVM's optimizer emits.
-UNOPTIMIZED = "--build-options", "-cl-opt-disable"
-OCLGRIND = program("oclgrind"), "--data-races", "--uninitialized", *UNOPTIMIZED
+OCLGRIND = program("oclgrind")
+
+#: Ops whose code may pass values through local or scratch memory.
+SHARING = "max_pool depthwise_conv2d sum mean argmax softmax layer_norm cumsum matmul transpose"
 
 PLANTED = """
 import re
@@ -25,14 +28,31 @@ ops.max_pool(np.ones((1, 1, 8), "float32"), 2)
 """
 
 
-def test_every_op_and_every_knob():
-    report, complaints = sweep.run_apart(launcher=OCLGRIND)
+@pytest.fixture(autouse=True)
+def own_binaries(tmp_path, monkeypatch):
+    """The cache does not know of Oclgrind's build options, or of the planted write."""
+    monkeypatch.setenv("TILECL_CACHE", str(tmp_path))
+
+
+def assert_clean(options, arguments=()):
+    report, complaints = sweep.run_apart(arguments, [OCLGRIND, *options])
     assert report["platform"] == "Oclgrind"
     assert complaints == ""
     assert report["unturned"] == []
 
 
+def test_no_stray_access_or_race():
+    assert_clean(["--data-races"])
+
+
+def test_no_uninitialized_read():
+    # Oclgrind 21.10's check stops at an instruction that LLVM's optimizer emits. It also loses
+    # track of lanes in a swizzle, of which a CPU's vector code is full, and may then crash.
+    options = "--uninitialized", "--build-options", "-cl-opt-disable"
+    assert_clean(options, ["--scalar-cpu", *(() if sweep.EXTRA else SHARING.split())])
+
+
 def test_a_planted_write_just_past_the_output_is_caught():
-    command = [*OCLGRIND, sys.executable, "-c", PLANTED]
+    command = [OCLGRIND, sys.executable, "-c", PLANTED]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "Invalid write of size 4" in result.stderr

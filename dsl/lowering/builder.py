@@ -97,9 +97,9 @@ class Builder:
     def keep(self, values: Sequence[Value]) -> None:
         self.emit(Keep(tuple(values)))
 
-    def barrier(self) -> None:
+    def barrier(self, updating: bool = False) -> None:
         self.epoch = self.name("", "bool")
-        self.emit(Barrier(self.epoch))
+        self.emit(Barrier(self.epoch, updating))
 
     @contextmanager
     def loop(self, hint: str, start: Value, stop: Value) -> Iterator[Value]:

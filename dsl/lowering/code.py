@@ -137,6 +137,8 @@ class Barrier:
     """Defines `epoch`, which loads of local memory name in order to come after it."""
 
     epoch: Value
+    #: Whether it orders the accesses to buffers too.
+    updating: bool = False
 
 
 @dataclass(eq=False, slots=True)

@@ -95,6 +95,9 @@ class _Stores:
         if self._in_place:
             indices = [code.index(index.symbolic) for write in writes for index in write[1]]
             code.keep([*(write[2] for write in writes), *indices, *after])
+            if self._reducer.sweeper.team.size > 1 and not all(e.mask.low for e in elements):
+                # A member with nothing to store has read an element that another will write.
+                code.barrier(updating=True)
         for store, forms, value, mask in writes:
             code.store_element(evaluator.memories[store.buffer], forms, value, mask, store.combine)
         return after

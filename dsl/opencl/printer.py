@@ -107,8 +107,8 @@ class KernelPrinter:
                 if otherwise:
                     yield from ("} else {", *self._nested(otherwise))
                 yield "}"
-            case Barrier():
-                yield "barrier(CLK_LOCAL_MEM_FENCE);"
+            case Barrier(updating=updating):
+                yield f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * updating});"
 
     def _declaration(self, value: Value) -> str:
         if value.op == "pointer":

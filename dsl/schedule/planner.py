@@ -171,6 +171,8 @@ class Planner:
         self.config["group"] = size = max(self._number("group", most * team), team)
         if nest.in_place and tiles % (size // team):
             raise Refusal("teams that update a tensor must fill their work-groups", ["group"])
+        if nest.in_place and any(tiling.tiles % tiling.serial for tiling in tilings):
+            raise Refusal("teams that update a tensor must take equal turns", ["serial.axis"])
         across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
         adjacent = not 0 < across < nest.pace(nest.wide[-1])
         return replace(plan, group=(size // team,), team_adjacent=adjacent)

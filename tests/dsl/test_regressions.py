@@ -1,10 +1,15 @@
 """Kernels and configs that the compiler once got wrong."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import tilecl as tl
 from tests.dsl.language.running import by_rows, mapping, same
+from tests.needs import program
 from tests.ops.devices import both_styles
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.limits import Limits
@@ -72,3 +77,23 @@ def test_each_lane_of_a_scatter_adds_even_if_all_are_alike():
         return total
 
     assert run(count, integers(37), style=CPU, knobs={"vector.width": 8}) == 37
+
+
+def update_with_spare_members():
+    @tl.kernel
+    def centre(x):
+        for i in tl.tile(len(x)):
+            k = tl.span(x.shape[1])
+            x[i, k] -= tl.max(x[i, k], k)
+
+    with tl.use(both_styles()[GPU]):
+        x = tl.tensor(rows := integers(3, 21))
+    run(centre, x, style=GPU, knobs={"team": 8, "vector.width": 1})
+    same(x, rows - rows.max(1, keepdims=True))
+
+
+def test_a_team_that_updates_a_tensor_does_not_race():
+    script = "from tests.dsl.test_regressions import *; update_with_spare_members()"
+    command = [program("oclgrind"), "--data-races", sys.executable, "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
+    assert (done.returncode, done.stderr) == (0, "")

@@ -65,15 +65,15 @@ class Worker:
             answer, error, usable = None, "its process died", False
         if not usable:
             self.close()
+            self._process.join()  # a kernel that hangs must be gone before the next is timed
+            self._process = None
         if error:
             raise Failed(error)
         return answer
 
     def close(self) -> None:
-        if process := self._process:
-            self._process = None
-            process.kill()
-            process.join()
+        if self._process:
+            self._process.kill()
 
 
 class _Service:

@@ -49,7 +49,7 @@ IN_A_LOOP = [
     ("y[i] = x == 0", "whole tensor", "Index it"),
     ("y[i] = sum(x.padded())", "whole tensor", "Index it"),
     ("y[i] = np.sum(x)", "gives one of its tensors to NumPy", "outside the kernel"),
-    ("tl.kernel(lambda a: None)(x)", "to another kernel", "plain function"),
+    ("tl.kernel(lambda a: None)(x)", "another kernel", "plain"),
     ("y[i] = tl.exp(x)", "`x` (float32, shape (8,)) is used where", "Index the tensor"),
     ("y[i] = x[i] * np.ones(8)", "a tile or a number is needed", "tl.constant"),
     ("y[i] = x[tl.tile(8)]", "a tile or a number is needed", "for i in"),

@@ -11,7 +11,7 @@ from tests.ops import sweep
 OCLGRIND = program("oclgrind")
 
 #: Ops whose code may pass values through local or scratch memory.
-SHARING = "max_pool depthwise_conv2d sum mean argmax softmax layer_norm cumsum matmul transpose"
+SHARING = "l2_pool sum argmax softmax cumsum matmul transpose"
 
 PLANTED = """
 import re

@@ -26,7 +26,7 @@ lint: $(VENV)/.has-test $(VENV)/.has-lint
 
 # The ops' property tests, with more examples, and every one of them on the device.
 properties: $(VENV)/.has-test
-	TILECL_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n logical tests/ops -k random
+	TILECL_EXAMPLES=$(EXAMPLES) $(BIN)/pytest -n logical tests/ops -k "random or oclgrind or small_devices"
 
 # Random kernels at random configs, against the interpreter.
 fuzz: $(VENV)/.has-test

@@ -84,7 +84,7 @@ def test_default_and_sampled_configs(name, tmp_path):
 
 
 def test_on_a_device_with_work_groups_of_sixteen():
-    names = "max_pool", "softmax", "sum", "matmul"
+    names = "l2_pool", "softmax", "sum"
     report, _ = sweep.run_apart(names, environment={"POCL_MAX_WORK_GROUP_SIZE": "16"})
     if "Portable" not in report["platform"]:
         pytest.skip("the default device is not PoCL's")

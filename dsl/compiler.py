@@ -1,6 +1,6 @@
 """The compiler's front door: a program and a config in, OpenCL C and its launches out."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from tilecl.dsl import dtypes, ir
@@ -12,6 +12,7 @@ from tilecl.dsl.lowering.kernels import lower
 from tilecl.dsl.opencl.library import Library, ptx_probe
 from tilecl.dsl.opencl.printer import KernelPrinter, program_source
 from tilecl.dsl.opencl.spelling import identifier
+from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.schedule.space import plans, space_of
 
 #: Stored with each winner. Raise it when the same config comes to mean code of another speed.
@@ -29,14 +30,15 @@ def compile_program(
 ) -> Compiled:
     """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
     exact = needs_exact_floats(program)
-    options = ("-cl-fp32-correctly-rounded-divide-sqrt",) * (exact and limits.exact_divide)
+    planned = list(plans(space_of(program, limits), config))
+    options = _options(planned, limits, exact)
     library = Library(limits.ptx)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
     unaligned = {program.buffers[place] for place in misaligned}
     scratch: list[ir.Buffer] = []
     sources, launches = [], []
-    for number, plan in enumerate(plans(space_of(program, limits), config)):
+    for number, plan in enumerate(planned):
         name = f"{identifier(program.name)}_{number}_kernel"
         kernel = lower(plan, limits, unaligned)
         printer = KernelPrinter(kernel, library, exact)
@@ -45,6 +47,15 @@ def compile_program(
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
     sizes = tuple(buffer.size * dtypes.SIZE[buffer.dtype] for buffer in scratch)
     return Compiled(program_source(sources, library, exact), options, tuple(launches), sizes)
+
+
+def _options(planned: Sequence[Plan], limits: Limits, exact: bool) -> tuple[str, ...]:
+    barriers = any(plan.cooperative for plan in planned)
+    wanted = {
+        "-cl-fp32-correctly-rounded-divide-sqrt": exact and limits.exact_divide,
+        "-cl-opt-disable": barriers and not limits.optimizes_barriers,
+    }
+    return tuple(option for option, needed in wanted.items() if needed)
 
 
 def _arguments(

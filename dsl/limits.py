@@ -25,5 +25,7 @@ class Limits:
     exact_divide: bool = False
     #: Whether to state reqd_work_group_size. NVIDIA needs it past 256 items; it slows Adreno.
     state_group_size: bool = True
+    #: Whether the driver's optimizer can be trusted with a kernel that has barriers.
+    optimizes_barriers: bool = True
     #: Whether `tilecl.dsl.compiler.PTX_PROBE` builds, so that inline PTX may be used.
     ptx: bool = False

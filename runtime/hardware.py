@@ -1,14 +1,12 @@
 """What OpenCL's drivers offer: the usable devices, best first, and the limits of each."""
 
-import re
-import shutil
-
 import pyopencl as cl
 from pyopencl._cl import _Program
 
 from tilecl.dsl.compiler import PTX_PROBE
 from tilecl.dsl.errors import DeviceError
 from tilecl.dsl.limits import Limits
+from tilecl.runtime import pocl
 from tilecl.runtime.store.records import DeviceRecord
 
 Program = _Program
@@ -18,7 +16,7 @@ _NVIDIA = 0x10DE
 
 def usable() -> list[cl.Device]:
     """Every device that can build and run a kernel, best first."""
-    found = [device for device in _installed() if not _lacks_linker(device)]
+    found = [device for device in _installed() if not pocl.lacks_linker(device)]
     return sorted(found, key=_merit, reverse=True)
 
 
@@ -51,6 +49,7 @@ def describe(device: cl.Device) -> DeviceRecord:
 
 def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Program:
     """A program from source text or from a binary. Raises pyopencl's error, with the log."""
+    pocl.name_unknown_cpu(device)
     # pyopencl's public `build` turns any driver's chatter into a warning, and keeps a cache that
     # a killed process leaves locked.
     if isinstance(code, str):
@@ -77,12 +76,6 @@ def is_cpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
 
 
-def pocl_version(device: cl.Device) -> tuple[int, ...]:
-    """PoCL's major and minor version, or () for another driver."""
-    found = re.search(r"pocl (\d+)\.(\d+)", device.platform.version, re.IGNORECASE)
-    return tuple(map(int, found.groups())) if found else ()
-
-
 def _installed() -> list[cl.Device]:
     try:
         platforms = cl.get_platforms()
@@ -97,25 +90,9 @@ def _installed() -> list[cl.Device]:
     return [device for device in devices if device.available and device.compiler_available]
 
 
-def _lacks_linker(device: cl.Device) -> bool:
-    """PyPI's and Debian's PoCL run `ld` at a kernel's first launch, and abort if there is none."""
-    version = pocl_version(device)
-    runs_ld = version == (3, 0) or (bool(version) and "debian" in device.platform.version)
-    return runs_ld and shutil.which("ld") is None
-
-
-def _lacks_wide_vectors(device: cl.Device) -> bool:
-    """On an AMD CPU with AVX-512, PyPI's PoCL crashes on vectors of more than 32 bytes.
-
-    Its LLVM compiles kernels for AVX2, and it links them to built-ins made for AVX-512.
-    """
-    wide = device.native_vector_width_float > 8
-    return pocl_version(device) == (3, 0) and "AMD" in device.vendor and wide
-
-
 def _merit(device: cl.Device) -> tuple[object, ...]:
     if is_cpu(device):
-        return 0, pocl_version(device), device.max_compute_units
+        return 0, pocl.version(device), device.max_compute_units
     rank = 2 if device.type & cl.device_type.GPU else 1
     speed = device.max_compute_units * device.max_clock_frequency
     return rank, not device.host_unified_memory, speed
@@ -127,6 +104,7 @@ def _limits(device: cl.Device) -> Limits:
     names = f"{device.name} {device.opencl_c_version}".lower()
     x, y, z = (min(n, device.max_work_group_size) for n in device.max_work_item_sizes[:3])
     on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL
+    narrow = pocl.lacks_wide_vectors(device)
     rounding = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
     return Limits(
         cpu=cpu,
@@ -136,12 +114,15 @@ def _limits(device: cl.Device) -> Limits:
         local_bytes=device.local_mem_size,
         fast_local=on_chip and not cpu and "mali" not in names,
         max_buffer_bytes=device.max_mem_alloc_size,
-        vector_width=8 if _lacks_wide_vectors(device) else max(device.native_vector_width_float, 1),
-        max_vector_bytes=32 if _lacks_wide_vectors(device) else 128,
+        vector_width=8 if narrow else max(device.native_vector_width_float, 1),
+        max_vector_bytes=32 if narrow else 128,
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,
         exact_divide=bool(rounding),
         state_group_size="adreno" not in names,
+        # PoCL keeps a vector of one-bit values in memory across a barrier, and LLVM's optimizer
+        # then reads each bit as a byte.
+        optimizes_barriers=not pocl.version(device),
         ptx=device.vendor_id == _NVIDIA and _builds(device, PTX_PROBE),
     )
 

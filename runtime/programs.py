@@ -14,7 +14,7 @@ import pyopencl as cl
 
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.errors import DeviceError
-from tilecl.runtime import hardware
+from tilecl.runtime import hardware, pocl
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.device import Device
 
@@ -76,7 +76,7 @@ def _program(device: Device, compiled: Compiled) -> hardware.Program:
     except cl.Error as error:
         raise _rejection(device, compiled, name, error) from None
     # PoCL keeps a cache of its own, and compiles every kernel once more to give a binary.
-    if not hardware.pocl_version(device._cl):
+    if not pocl.version(device._cl):
         binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
         owners = cast(list[cl.Device], program.get_info(cl.program_info.DEVICES))
         _write(path, binaries[owners.index(device._cl)])

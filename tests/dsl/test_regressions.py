@@ -79,6 +79,25 @@ def test_each_lane_of_a_scatter_adds_even_if_all_are_alike():
     assert run(count, integers(37), style=CPU, knobs={"vector.width": 8}) == 37
 
 
+def test_a_mask_that_is_held_across_a_barrier():
+    @tl.kernel
+    def choose(mask, x):
+        y = tl.empty(mask.shape, x.dtype)
+        for i, j in tl.tile(y.shape):
+            across, down = x.padded(mode="edge")[j + 1, 5, i % 4], x[0, (i - 1) % 6, j % 4]
+            y[i, j] = tl.tanh(tl.where(mask[i, j], across, down))
+        return y
+
+    mask, x = integers(8, 67) < 50, integers(65, 6, 4, dtype="float16") / 64
+    knobs = {"staging": "local", "group": 4, "group.x": 2, "vector.width": 16}
+    knobs |= {"item.i": 2, "item.j": 3, "loads": "early"}
+    with tl.use(both_styles()[GPU]):
+        hint = {f"loop0.{name}": value for name, value in knobs.items()}
+        prepared = choose.prepare(mask, x, config=choose.workload(mask, x).space.fit(hint))
+        assert "barrier(" in prepared.source
+        np.testing.assert_allclose(prepared(mask, x), choose.interpret(mask, x), 1e-3)
+
+
 def update_with_spare_members():
     @tl.kernel
     def centre(x):

@@ -75,6 +75,17 @@ def test_pypis_pocl_gets_no_wide_vectors_on_amds_avx512():
     assert (new.limits.vector_width, new.limits.max_vector_bytes) == (16, 128)
 
 
+def test_pypis_pocl_runs_wide_vectors_on_this_cpu(tmp_path):
+    pytest.importorskip("pocl_binary_distribution")
+    code = """
+        from tilecl import ops
+        x = np.linspace(-3, 3, 4096, dtype="float32")
+        np.testing.assert_allclose(ops.tanh(x), np.tanh(x), 1e-5)
+        print(tl.devices()[0]._record.driver)
+    """
+    assert python(code, OCL_ICD_VENDORS=str(tmp_path), TILECL_DEVICE="0") == "3.0-rc2\n"
+
+
 def test_a_device_is_chosen_by_index_or_by_part_of_its_name(monkeypatch):
     first, last = tl.devices()[0], tl.devices()[-1]
     assert tl.tensor(ramp(), device=first.name[1:].upper()).device is first

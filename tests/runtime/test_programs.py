@@ -9,7 +9,7 @@ import pytest
 
 import tilecl as tl
 from tests.runtime.kernels import double, ramp
-from tilecl.runtime import hardware, programs, trace
+from tilecl.runtime import hardware, pocl, programs, trace
 from tilecl.runtime.bounded import Lru
 
 
@@ -18,7 +18,7 @@ def builds(monkeypatch, tmp_path):
     """Calls `double` as a new process would, and says what the driver was given: text or binary."""
     given, build = [], hardware.build
     monkeypatch.setenv("TILECL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(hardware, "pocl_version", lambda device: ())  # PoCL has its own cache
+    monkeypatch.setattr(pocl, "version", lambda device: ())  # PoCL has its own cache
     monkeypatch.setattr(hardware, "build", lambda *a: given.append(type(a[2])) or build(*a))
 
     def call():

@@ -12,7 +12,7 @@ from pyopencl._cl import _Program
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.errors import IllegalConfig
-from tilecl.runtime import hardware
+from tilecl.runtime import hardware, pocl
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation, expect
 from tilecl.tuner.trial.faults import Fault, describe
@@ -49,7 +49,7 @@ class Builder:
     def __init__(self, device: int) -> None:
         self._queue = cl.CommandQueue(cl.Context([hardware.usable()[device]]))
         # To give a binary, PoCL would compile each kernel once more.
-        self._gives_binaries = not hardware.pocl_version(self._queue.device)
+        self._gives_binaries = not pocl.version(self._queue.device)
         self._last: _Program | None = None
         self._memory: Memory | None = None
 

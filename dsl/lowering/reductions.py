@@ -4,13 +4,13 @@ import functools
 from collections.abc import Sequence
 
 from tilecl.dsl import dtypes, ir
-from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
 from tilecl.dsl.lowering.sweeps import (
+    SHORT_LOOP,
     Accumulator,
     Element,
     State,
@@ -20,13 +20,9 @@ from tilecl.dsl.lowering.sweeps import (
     carrying,
     crossed,
     flattened,
+    in_blocks,
 )
-from tilecl.dsl.schedule.plan import ceil_div
 from tilecl.dsl.schedule.staging import factors
-
-#: A float accumulator takes this many trips, and is then added to one of the level above. So the
-#: error of a sum grows with the logarithm of its length.
-_BLOCK = 64
 
 #: A sum of products up to this long is one chain of multiply-adds.
 _CHAIN = 8192
@@ -139,19 +135,8 @@ class _Batch:
         kinds = self._kinds(self._width)
         if self._chained or not self._inexact:
             return carrying(self._code, name, start, stop, kinds, trip, state or self._identity)
-        if most > 2 * _BLOCK:
-            size = _BLOCK
-            while size * 2 * _BLOCK < most:
-                size *= _BLOCK
-
-            def block(number: Affine, state: State) -> State:
-                first = start + number * size
-                return self._loop(
-                    name, first, affine.minimum(first + size, stop), size, trip, state
-                )
-
-            blocks = ceil_div(most, size)
-            return self._loop(f"{name}_block", Affine(), Affine(blocks), blocks, block, state)
+        if most > SHORT_LOOP:
+            return in_blocks(name, start, stop, most, trip, state, self._loop, self._loop)
         return self._joined(
             state, carrying(self._code, name, start, stop, kinds, trip, self._identity)
         )

@@ -11,6 +11,7 @@ from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Point
 from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.sweeps import (
+    SHORT_LOOP,
     Accumulator,
     Element,
     State,
@@ -19,6 +20,7 @@ from tilecl.dsl.lowering.sweeps import (
     carrying,
     crossed,
     flattened,
+    in_blocks,
 )
 
 
@@ -57,6 +59,8 @@ class _Stores:
             if isinstance(node, ir.Scan)
         }
         self._kinds = [self._kind(scan, p) for scan, points in self._scans.items() for p in points]
+        #: For each float sum in the state, what the blocks before the present one came to.
+        self._bases: dict[int, Value] = {}
 
     def run(self) -> None:
         zeros = [self._code.literal(kind.dtype, 0) for kind in self._kinds]
@@ -69,13 +73,30 @@ class _Stores:
     def _loop(
         self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
     ) -> State:
+        if most > SHORT_LOOP and any(kind.dtype in dtypes.FLOATS for kind in self._kinds):
+            return in_blocks(name, start, stop, most, trip, state, self._loop, self._block)
         return carrying(self._code, name, start, stop, self._kinds, trip, state or [])
+
+    def _block(
+        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
+    ) -> State:
+        """A loop whose float sums start from zero, so that small terms are not rounded away."""
+        code, sums, outer = self._code, state or [], self._bases
+        floats = {n: value for n, value in enumerate(sums) if value.dtype in dtypes.FLOATS}
+        self._bases = {n: self._plus(outer.get(n), value) for n, value in floats.items()}
+        zeros = [code.literal(v.dtype, 0) if n in floats else v for n, v in enumerate(sums)]
+        sums = self._loop(name, start, stop, most, trip, zeros) or []
+        self._bases = outer
+        return [self._plus(floats.get(n), value) for n, value in enumerate(sums)]
+
+    def _plus(self, base: Value | None, value: Value) -> Value:
+        return value if base is None else self._code.apply("add", value.dtype, base, value)
 
     def _leaf(self, chosen: list[list[Step]], state: State) -> State:
         code, evaluator = self._code, self._evaluator
         elements = crossed(code, [self._outputs, *(flattened(steps) for steps in chosen)])
         self._reducer.prepare(self._roots, [element.point for element in elements])
-        before = iter(state or [])
+        before = ((self._bases.get(n), value) for n, value in enumerate(state or []))
         steps = chosen[0] if chosen else [[Element({}, code.true)]]
         after = [
             total
@@ -110,9 +131,16 @@ class _Stores:
         return self._code.splat(value, max(map(self._code.width_of, point.values()), default=1))
 
     def _scan(
-        self, scan: ir.Scan, points: list[Point], steps: list[Step], before: list[Value]
+        self,
+        scan: ir.Scan,
+        points: list[Point],
+        steps: list[Step],
+        before: list[tuple[Value | None, Value]],
     ) -> list[Value]:
-        """Provides the scan at each element of the steps, and gives its sums after them."""
+        """Provides the scan at each element of the steps, and gives its sums after them.
+
+        `before` has each point's base, and its sum since then.
+        """
         code, evaluator = self._code, self._evaluator
         add = functools.partial(code.apply, "add", scan.dtype)
         zero = code.literal(scan.dtype, 0)
@@ -145,10 +173,10 @@ class _Stores:
                     for peer in peers
                     if peer.earlier.high
                 ]
-        after = list(before)
+        after = [value for _, value in before]
         for place, (point, step) in enumerate(runs):
             row = place // len(steps)
-            start = functools.reduce(add, [*earlier[place], after[row]])
+            start = self._plus(before[row][0], functools.reduce(add, [*earlier[place], after[row]]))
             for element, partial in zip(step, sums[place], strict=True):
                 # A masked element may stand at a live one's point, and must not replace it.
                 if not evaluator.provided(scan, point | element.point):

@@ -15,7 +15,13 @@ from tilecl.dsl.lowering.code import Assign, Value
 from tilecl.dsl.lowering.evaluation import Point
 from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.teams import Team
-from tilecl.dsl.schedule.plan import Sweep
+from tilecl.dsl.schedule.plan import Sweep, ceil_div
+
+#: A float accumulator takes this many trips, and is then added to one of the level above. So the
+#: error of a sum grows with the logarithm of its length.
+_BLOCK = 64
+#: A loop of up to this many trips is not worth cutting into blocks.
+SHORT_LOOP = 2 * _BLOCK
 
 
 @dataclass(frozen=True)
@@ -140,6 +146,29 @@ def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element
 
 def flattened(steps: Sequence[Step]) -> list[Element]:
     return [element for step in steps for element in step]
+
+
+def in_blocks(
+    name: str,
+    start: Affine,
+    stop: Affine,
+    most: int,
+    trip: Trip,
+    state: State,
+    outer: Looper,
+    inner: Looper,
+) -> State:
+    """A long loop as two: `outer` runs through the blocks, and `inner` through each one's trips."""
+    size = _BLOCK
+    while size * SHORT_LOOP < most:
+        size *= _BLOCK
+
+    def block(number: Affine, state: State) -> State:
+        first = start + number * size
+        return inner(name, first, affine.minimum(first + size, stop), size, trip, state)
+
+    blocks = ceil_div(most, size)
+    return outer(f"{name}_block", Affine(), Affine(blocks), blocks, block, state)
 
 
 def carrying(

@@ -98,6 +98,29 @@ def test_a_mask_that_is_held_across_a_barrier():
         np.testing.assert_allclose(prepared(mask, x), choose.interpret(mask, x), 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("style", "knobs"),
+    [(CPU, {}), (CPU, {"split": 4}), (GPU, {"split": 2, "team": 4, "unroll.k": 1})],
+)
+def test_a_long_float_scan_does_not_drift(style, knobs):
+    @tl.kernel
+    def running(x):
+        y, counts = tl.empty(x.shape, x.dtype), tl.empty(x.shape, "int64")
+        for i in tl.tile(len(x)):
+            k = tl.span(x.shape[1])
+            y[i, k] = tl.cumsum(x[i, k], k)
+            if not knobs:  # a loop with two scans cannot be split
+                counts[i, k] = tl.cumsum(x[i, k] > 0, k)
+        return (y,) if knobs else (y, counts)
+
+    x = np.full((2, 1_000_003), 0.1, "float32")
+    x[1, 500_000] = np.inf
+    y, *counts = run(running, x, style=style, knobs=knobs)
+    np.testing.assert_allclose(y, x.cumsum(1, "float64"), 1e-5)
+    for count in counts:
+        same(count, (x > 0).cumsum(1))
+
+
 def update_with_spare_members():
     @tl.kernel
     def centre(x):

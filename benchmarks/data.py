@@ -50,6 +50,10 @@ def blocks(case: Case) -> list[np.ndarray]:
             # Sums of squares must fit float16, but small values would leave an LRN nothing to do.
             block = rng.normal(0, 20 if case.op == "local_response_norm" else 0.4, size)
             block -= block.mean()  # or a long scan would drift out of float16's range
+            if case.op == "cumsum":
+                # The same roundings would recur in every block, and add up past the tolerance in
+                # any order of summing. On this grid, float32 sums are exact.
+                block = np.round(block * 1024) / 1024
         else:
             # As indices, these read each channel once. As codes, they wrap to all 256.
             block = rng.permutation(size)

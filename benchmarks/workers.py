@@ -29,6 +29,8 @@ ENVIRONMENT = {
     # Peers allocate their results. Without these, a CPU would fault in fresh pages at every call.
     "MALLOC_MMAP_MAX_": "0",
     "MALLOC_TRIM_THRESHOLD_": str(1 << 31),
+    # tilecl's tensors and NumPy's ask for huge pages, so every contender gets them.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     # The workers share the device's memory and the host's cores.
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.2",

@@ -5,7 +5,7 @@ from typing import TypeAlias
 import pyopencl as cl
 
 from tilecl.dsl.errors import DeviceError
-from tilecl.runtime import hardware
+from tilecl.runtime import hardware, pages
 
 Memory: TypeAlias = cl.MemoryObjectHolder
 
@@ -20,13 +20,14 @@ class Pool:
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         device = queue.device
-        self._name = device.name.strip()
+        self._queue, self._name = queue, device.name.strip()
         self._largest = device.max_mem_alloc_size
         self._allocator = cl._cl.ImmediateAllocator(queue)  # fails now, not at first use
         self._buffers = cl._cl.MemoryPool(self._allocator, _SIZE_BITS)
         #: The idle bytes past which all idle buffers go back to the driver.
         self.cap = device.global_mem_size // 8
-        if hardware.is_cpu(device):
+        self._cpu = hardware.is_cpu(device)
+        if self._cpu:
             self.cap = min(self.cap, _CAP_ON_CPU)
 
     @property
@@ -39,8 +40,11 @@ class Pool:
             if size > self.cap or size > self._largest >> 1:
                 self.check(size)
                 self._buffers.free_held()
-                return self._allocator(size)
+                return pages.made_huge(self._queue, self._allocator(size))
+            managed = self._buffers.managed_bytes if self._cpu else None
             memory = self._buffers.allocate(size or 1)  # OpenCL has no empty buffer
+            if managed is not None and self._buffers.managed_bytes > managed:  # it is a new one
+                pages.made_huge(self._queue, memory)
         except cl.Error as error:
             raise DeviceError(f"{self._name} has no room for {size:,} more bytes.") from error
         self.trim()

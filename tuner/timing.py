@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import pyopencl as cl
 
-from tilecl.runtime import hardware
+from tilecl.runtime import hardware, pages
 
 #: Enqueues one run without waiting. If it returns the run's events, as a list, they time it.
 Run: TypeAlias = Callable[[], object]
@@ -94,6 +94,7 @@ class Stopwatch:
             for _ in range(copies(device, 2 * size))
         ]
         for buffer in itertools.chain(*pairs):
+            pages.made_huge(queue, buffer)
             cl.enqueue_fill_buffer(queue, buffer, b"\x3c\x5a\x69\x3f", 0, size)
         kernel = cl.Kernel(hardware.build(queue.context, device, _COPY_SOURCE, ""), "copy")
         group = 1 << (min(256, device.max_work_group_size).bit_length() - 1)

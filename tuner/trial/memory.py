@@ -12,6 +12,7 @@ from tilecl.dsl import ir
 from tilecl.dsl.compiled import Argument, Compiled
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
+from tilecl.runtime import pages
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.subject import Subject
 
@@ -51,6 +52,7 @@ class Region:
             )
         self.copies = min(copies, limit // self.pitch)
         self.memory = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.pitch * self.copies)
+        pages.made_huge(queue, self.memory)
 
     def clear(self) -> None:
         """Makes all of it look like a guard zone."""

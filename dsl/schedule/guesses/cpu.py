@@ -13,12 +13,15 @@ from tilecl.dsl.schedule.plan import Config, ceil_div
 #: Work-groups that keep one core busy to the end, and the least work that is worth one.
 _BUSY, _GROUP_WORK = 16, 1 << 14
 
+#: The taps of a window that is best unrolled whole.
+_SMALL_WINDOW = 16
+
 
 def guesses(outline: Outline) -> Iterator[Config]:
     products = any(map(staging.factors, outline.nest.reductions))
     if products and outline.taps > WINDOW:
         choices = _products(outline)
-    elif (outline.taps > WINDOW and not outline.sharing) or (
+    elif (outline.taps > _SMALL_WINDOW and not outline.sharing) or (
         outline.span_vector and outline.span_vector.extent >= 16
     ):
         choices = _sweeps(outline)
@@ -60,25 +63,44 @@ def _in_order(outline: Outline, sizes: dict[Dim, int]) -> Config:
 def _windows(outline: Outline) -> Iterator[_Choice]:
     """Rows share their loads. Each is a stream of its own, which the hardware prefetches."""
     dim = outline.tile_vector
-    others = [other for other in outline.sharing if other != dim]
+    others = [other for other in outline.sharing if other != dim][-1:]
     best, *narrower = _widths(outline, dim)
     whole = outline.unrolled
+    if others and outline.taps > _SMALL_WINDOW and len(outline.layout.spans) > 1:
+        yield from _columns(outline, others[0], best)
+        return
+    if dim and dim in outline.sharing and best < dim.extent <= 8 * best:
+        # With the whole row in one work-item, its masks are constants and memory is read in order.
+        for rows in (2, 1, 4):
+            items = {other: item_near(other, rows) for other in others}
+            yield dim, best, items | {dim: ceil_div(dim.extent, best)}, whole
+    # More rows are more streams, which pay only where they save many loads.
+    saves = all(outline.loads({other: 4}) < 1.7 * outline.loads({other: 2}) for other in others)
     for width, rows, borders in (
-        (best, 4, "interior" if outline.taps > 9 else "masked"),
-        (best, 2, "masked"),
-        (best, 4, "masked" if outline.taps > 9 else "interior"),
+        *((best, rows, "masked") for rows in ((4, 2) if saves else (2, 4))),
+        (best, 4, "interior"),
         *((width, 4, "masked") for width in narrower),
         (best, 8, "masked"),
         (best, 1, "masked"),
     ):
-        items = {other: item_near(other, rows) for other in others[-1:]}
+        items = {other: item_near(other, rows) for other in others}
         if dim and dim.extent < min(2 * width, 16):
             items[dim] = 2
         yield dim, width, items, whole | {"borders": borders}
-    if dim and dim.extent <= 4 * best:
-        # With the whole row in one work-item, its masks are constants.
-        items = {other: item_near(other, 2) for other in others[-1:]}
-        yield dim, best, items | {dim: ceil_div(dim.extent, best)}, whole
+
+
+def _columns(outline: Outline, rows: Dim, width: int) -> Iterator[_Choice]:
+    """A tall column of outputs, and one column of a large window in each trip: all in registers."""
+
+    def loads_per_tap(span: Dim) -> float:
+        block = {rows.axes[-1]: 8, span.axes[-1]: span.extent}
+        return sum(access.footprint(block) for access in outline.nest.loads) / span.extent
+
+    down = min(outline.layout.spans, key=loads_per_tap)
+    tall = 14 if outline.limits.vector_width > 8 else 8
+    for borders, height in itertools.product(("interior", "masked"), (tall, tall // 2 + 1)):
+        more: Config = {f"unroll.{down.name}": down.extent, "borders": borders}
+        yield outline.tile_vector, width, {rows: item_near(rows, height)}, more
 
 
 def _sweeps(outline: Outline) -> Iterator[_Choice]:
@@ -87,7 +109,9 @@ def _sweeps(outline: Outline) -> Iterator[_Choice]:
     dim = span if span and span.extent >= 8 else outline.tile_vector
     contiguous = dim and nest.pace(dim.axes[-1]) <= 2
     width = _widths(outline, dim)[0] if contiguous else 1
-    for unroll, item in ((4, 16 if contiguous else 4), (8, 4), (2, 8), (1, 16)):
+    # Unrolled loads are reordered, which defeats the prefetcher. Scalar code gains even so.
+    first = (1, 16) if contiguous and not nest.scans else (4, 4)
+    for unroll, item in (first, (4, 16), (1, 8), (2, 8), (8, 4)):
         items = {dim: item_near(dim, item, width)} if dim and dim is not span else {}
         size = width * math.prod(items.values()) if items else 1
         tiles = ceil_div(outline.outputs, size)

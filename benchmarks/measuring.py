@@ -26,6 +26,8 @@ from tilecl.tuner.timing import copies
 _LAP_BYTES, _MOST_SETS = 1 << 30, 8
 #: How long a worker may take over one compile, and over one measurement.
 _GPU_SECONDS, _CPU_SECONDS = (100, 30), (300, 300)
+#: A CPU's speed drifts from second to second, so there the contenders take turns.
+_CPU_TURNS = 3
 
 
 @dataclass
@@ -76,15 +78,17 @@ class Bench(ExitStack):
     def measure(self) -> Iterator[tuple[Row, dict[str, Cell]]]:
         for job in self._jobs:
             cells: dict[str, Cell] = {name: {"failed": why} for name, why in job.failures.items()}
-            for task in job.tasks:
-                if task.contender in job.workers.keys() - cells.keys():
-                    worker = job.workers[task.contender]
+            turns: dict[str, list[Cell]] = {}
+            for task in job.tasks * (1 if self._gpu else _CPU_TURNS):
+                name = task.contender
+                if name in job.workers.keys() - cells.keys():
+                    ask = job.workers[name].ask
                     try:
-                        cell = worker.ask(self._measure_seconds, "measure", task, job.expected)
+                        cell = ask(self._measure_seconds, "measure", task, job.expected)
+                        turns.setdefault(name, []).append(cell)
                     except Failed as error:
-                        cell = {"failed": str(error)}
-                    cells[task.contender] = cell
-            yield job.row, cells
+                        cells[name] = {"failed": str(error)}
+            yield job.row, {name: typical(taken) for name, taken in turns.items()} | cells
 
     def _work(
         self, library: str, worker: Worker, queue: deque[_Job], deadline: float, results: Results
@@ -108,6 +112,12 @@ class Bench(ExitStack):
                     job.workers[task.contender] = worker
                 except Failed as error:
                     job.failures[task.contender] = str(error)
+
+
+def typical(turns: Sequence[Cell]) -> Cell:
+    """The turn with the median time, unless one of them was wrong."""
+    wrong = [cell for cell in turns if not cell["right"]]
+    return wrong[0] if wrong else sorted(turns, key=lambda cell: cell["us"])[len(turns) // 2]
 
 
 def _sets(row: Row, device: cl.Device) -> int:

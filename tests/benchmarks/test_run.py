@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks import plan
+from benchmarks.measuring import typical
 from benchmarks.results import Results
 from benchmarks.workers import Failed, Worker
 
@@ -37,6 +38,13 @@ def test_a_run_saves_resumes_and_reports(tmp_path):
     report = python("benchmarks.report", tmp_path / "results.json", "--chart", tmp_path / "c.svg")
     assert f"| unet_crop/last/float32 | {cells['default']['us']:,.0f} |" in report
     assert "<svg" in (tmp_path / "c.svg").read_text()
+
+
+def test_the_median_turn_counts_but_hides_no_wrong_result():
+    turns = [{"us": us, "right": True} for us in (9.0, 2.0, 3.0)]
+    assert typical(turns) == {"us": 3.0, "right": True}
+    turns[0]["right"] = False
+    assert typical(turns) == {"us": 9.0, "right": False}
 
 
 class Fatal:

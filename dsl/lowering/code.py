@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from tilecl.dsl import ir
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.affine import Affine
 
 
@@ -157,6 +157,13 @@ class Kernel:
     memories: list[Memory]
     scalars: dict[ir.Scalar, Value]
     local_size: tuple[int, ...]
+    streamed: bool
+
+    def streams(self, store: Store) -> bool:
+        """Whether a store goes past the cache. A narrow one would leave its line half written."""
+        value, memory = store.value, store.place.memory
+        wide = value.width * dtypes.SIZE[value.dtype] >= 32
+        return self.streamed and wide and memory.buffer is not None and memory.dtype == value.dtype
 
 
 def operands(statement: Statement) -> tuple[Value, ...]:

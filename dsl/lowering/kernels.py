@@ -42,7 +42,8 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
         join_accesses(code, code.root)
     place_values(code.root)
     order_values(code.root, plan.early_loads)
-    return Kernel(code.root, [*memories.values(), *code.locals.values()], scalars, plan.local_size)
+    used = [*memories.values(), *code.locals.values()]
+    return Kernel(code.root, used, scalars, plan.local_size, plan.streamed)
 
 
 def _memories(loop: ir.Loop, misaligned: Collection[ir.Buffer]) -> dict[ir.Buffer, Memory]:

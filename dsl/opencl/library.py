@@ -65,6 +65,18 @@ void $F($T value, __global $S *to, int$N mask) {
     if (mask.s0 && all(mask)) vstore$N(value, 0, to);
     else for (int lane = 0; lane < $N; lane++) if (wanted[lane]) to[lane] = values[lane];
 }""",
+    "stream": """
+void $F($T value, __global $S *to) {
+#ifdef __has_builtin
+#if __has_builtin(__builtin_nontemporal_store)
+    if ((size_t)to % sizeof($T) == 0) {
+        __builtin_nontemporal_store(value, (__global $T *)to);
+        return;
+    }
+#endif
+#endif
+    vstore$N(value, 0, to);
+}""",
 }
 
 _PTX = {

@@ -125,6 +125,9 @@ class KernelPrinter:
         elif mask and mask.width > 1:
             function = self._library.function("store_some", value.dtype, value.width)
             return f"{function}({text}, {address}, {expressions.text(mask)});"
+        elif self._kernel.streams(store):
+            function = self._library.function("stream", value.dtype, value.width)
+            line = f"{function}({text}, {address});"
         elif value.width > 1 and not store.place.aligned:
             line = f"vstore{value.width}({text}, 0, {address});"
         else:

@@ -18,6 +18,10 @@ _SERIALS = (2, 4, 7, 8, 14, 16, 28, 32, 64, 256, 1024)
 #: An axis may be the vector axis if some access moves at most this far along it.
 _VECTOR_PACE = 4
 
+#: A smaller result stays in a core's own cache, where the next kernel finds it. A search times one
+#: kernel alone, and would not see that gain.
+STREAMED_BYTES = 2 << 20
+
 
 @dataclass(frozen=True)
 class Knob:
@@ -75,6 +79,9 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     bordered = nest.told_apart or any(set(a.paces) - set(a.strides) for a in nest.loads)
     knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
     knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
+    large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
+    streams = limits.cpu and large and not nest.in_place
+    knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
     staged = staging.candidate(nest)
     knobs["staging"] = _named((NOWHERE, "local")[: 2 if staged else 1])
     knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)

@@ -140,6 +140,8 @@ class Plan:
     interior: bool = False
     #: Whether all loads come first, or each just before its uses.
     early_loads: bool = False
+    #: Whether wide stores go past the cache, which then need not read their lines first.
+    streamed: bool = False
 
     @property
     def tilings(self) -> tuple[Tiling, ...]:

@@ -78,6 +78,8 @@ class Planner:
         plan = Plan(nest.loop, (), (), joined=width > 1 and not simd, early_loads=early)
         if staged:
             return self._staged(plan, staged, layout, tilings)
+        if width > 1:
+            plan = replace(plan, streamed=self._choice("stores") == "streamed")
         sweeps = []
         for dim in layout.spans:
             sweep = Sweep(dim, team=team, parts=parts) if dim == wide else Sweep(dim)

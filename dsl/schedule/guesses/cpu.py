@@ -18,6 +18,15 @@ _SMALL_WINDOW = 16
 
 
 def guesses(outline: Outline) -> Iterator[Config]:
+    """Streamed stores gain or lose by how lines are filled, so they are never the default."""
+    configs = _cached(outline)
+    best = list(itertools.islice(configs, 2))
+    yield from best
+    yield from configs
+    yield from (config | {"stores": "streamed"} for config in best)
+
+
+def _cached(outline: Outline) -> Iterator[Config]:
     products = any(map(staging.factors, outline.nest.reductions))
     if products and outline.taps > WINDOW:
         choices = _products(outline)

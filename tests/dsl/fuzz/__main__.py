@@ -3,6 +3,7 @@
 import argparse
 import functools
 import traceback
+from unittest import mock
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from tests.dsl.fuzz.checking import check
 from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
 from tests.ops.devices import both_styles, disguised
+from tilecl.dsl.schedule import knobs
 
 
 @functools.cache
@@ -45,7 +47,8 @@ def attempt(choices, seed, config=None):
         return chosen
 
     try:
-        with tl.use(devices()[seed % 10][1]):
+        # These tensors are too small to be streamed otherwise.
+        with tl.use(devices()[seed % 10][1]), mock.patch.object(knobs, "STREAMED_BYTES", 0):
             check(case, seed, pick)
     except Exception as error:
         return case, seen, error

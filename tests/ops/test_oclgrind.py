@@ -10,6 +10,9 @@ from tests.ops import sweep
 
 OCLGRIND = program("oclgrind")
 
+#: Oclgrind 21.10 misreads some of what LLVM's optimizer emits, and may then take the wrong branch.
+AS_WRITTEN = "--build-options", "-cl-opt-disable"
+
 #: Ops whose code may pass values through local or scratch memory.
 SHARING = "l2_pool sum argmax softmax cumsum matmul transpose"
 
@@ -42,13 +45,13 @@ def assert_clean(options, arguments=()):
 
 
 def test_no_stray_access_or_race():
-    assert_clean(["--data-races"])
+    assert_clean(["--data-races", *AS_WRITTEN])
 
 
 def test_no_uninitialized_read():
-    # Oclgrind 21.10's check stops at an instruction that LLVM's optimizer emits. It also loses
-    # track of lanes in a swizzle, of which a CPU's vector code is full, and may then crash.
-    options = "--uninitialized", "--build-options", "-cl-opt-disable"
+    # This check loses track of lanes in a swizzle, of which a CPU's vector code is full, and may
+    # then crash.
+    options = "--uninitialized", *AS_WRITTEN
     assert_clean(options, ["--scalar-cpu", *(() if sweep.EXTRA else SHARING.split())])
 
 

@@ -32,7 +32,7 @@ def compile_program(
     exact = needs_exact_floats(program)
     planned = list(plans(space_of(program, limits), config))
     options = _options(planned, limits, exact)
-    library = Library(limits.ptx)
+    library = Library(limits.ptx, limits.cpu)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
     unaligned = {program.buffers[place] for place in misaligned}

@@ -103,7 +103,8 @@ class Expressions:
             bounds = f"{self.names[memory]}, {memory.first}, {memory.last}"
             text = f"{function}({self.address(pointer, place)}, {bounds})"
         elif value.width > 1 and not place.aligned:
-            text = f"vload{value.width}(0, {self.address(pointer, place)})"
+            address, local = self.address(pointer, place), place.memory.buffer is None
+            text = self._library.load(address, value.dtype, value.width, local)
         if place.fill is None:
             return text, _UNARY
         return f"{self.text(mask, _COMPARISON)} ? {text} : {self.text(place.fill)}", _CHOICE
@@ -147,7 +148,9 @@ class Expressions:
             return self._call(library.function(op, value.dtype, value.width), *args)
         if op in ("floordiv", "mod"):
             return self._call(library.function(f"float_{op}", value.dtype, value.width), *args)
-        return self._call("fabs" if op == "abs" else op, *args)
+        return self._call(
+            library.builtin("fabs" if op == "abs" else op, value.dtype, value.width), *args
+        )
 
     def _integer(self, value: Value) -> tuple[str, int]:
         op, args, own = value.op, value.args, type_name(value.dtype, value.width)

@@ -5,6 +5,7 @@ from string import Template
 import numpy as np
 
 from tilecl.dsl import dtypes
+from tilecl.dsl.opencl import cpu
 from tilecl.dsl.opencl.spelling import literal, mask_type, suffix, type_name
 
 #: $F is the function, $T its type, $S that as a scalar, $U as unsigned, and $N the vector's width.
@@ -62,7 +63,7 @@ void $F($T value, __global $S *to, int$N mask) {
     int wanted[$N];
     vstore$N(value, 0, values);
     vstore$N(mask, 0, wanted);
-    if (mask.s0 && all(mask)) vstore$N(value, 0, to);
+    if (mask.s0 && all(mask)) $store;
     else for (int lane = 0; lane < $N; lane++) if (wanted[lane]) to[lane] = values[lane];
 }""",
     "stream": """
@@ -75,7 +76,7 @@ void $F($T value, __global $S *to) {
     }
 #endif
 #endif
-    vstore$N(value, 0, to);
+    $store;
 }""",
 }
 
@@ -137,7 +138,7 @@ _LOAD_WITHIN = """
 $T $F(__global const $S *from, __global const $S *buffer, long first, long last) {
     $S lanes[$N];
     long at = from - buffer;
-    if (at >= first && at <= last - ($N - 1)) return vload$N(0, from);
+    if (at >= first && at <= last - ($N - 1)) return $load;
     $by_lane(lanes, buffer, at, first, last);
     return vload$N(0, lanes);
 }"""
@@ -165,8 +166,8 @@ $R $F($T a) {
 class Library:
     """The functions that a program has called so far."""
 
-    def __init__(self, ptx: bool) -> None:
-        self.ptx = ptx
+    def __init__(self, ptx: bool, on_cpu: bool = False) -> None:
+        self.ptx, self._cpu = ptx, on_cpu
         self.extensions: dict[str, None] = {}
         self._functions: dict[str, str] = {}
 
@@ -179,8 +180,28 @@ class Library:
 
     def function(self, job: str, dtype: str, width: int = 1) -> str:
         """The name of the function that does a job on values of a type."""
+        if self._cpu and (found := cpu.form(job, dtype, width)):
+            return self._add(job, found[0], dtype, width, **found[1])
         special = self.has_ptx(dtype, width) and job in _PTX
-        return self._add(job, (_PTX if special else _PORTABLE)[job], dtype, width)
+        text = (_PTX if special else _PORTABLE)[job]
+        more = {"store": self.store("value", "to", dtype, width)} if "$store" in text else {}
+        return self._add(job, text, dtype, width, **more)
+
+    def builtin(self, name: str, dtype: str, width: int) -> str:
+        """The function that serves for one of OpenCL C's own."""
+        replaced = self._cpu and cpu.form(name, dtype, width)
+        return self.function(name, dtype, width) if replaced else name
+
+    def load(self, address: str, dtype: str, width: int, local: bool = False) -> str:
+        """A vector read from an address that is aligned only for its elements."""
+        if self._cpu:
+            return f"{self.function('load' + '_local' * local, dtype, width)}({address})"
+        return f"vload{width}(0, {address})"
+
+    def store(self, value: str, address: str, dtype: str, width: int, local: bool = False) -> str:
+        if self._cpu:
+            return f"{self.function('store' + '_local' * local, dtype, width)}({value}, {address})"
+        return f"vstore{width}({value}, 0, {address})"
 
     def shuffle(self) -> str:
         return self._add("shuffle", _SHUFFLE, "uint32", 1)
@@ -188,7 +209,8 @@ class Library:
     def load_within(self, dtype: str, width: int) -> str:
         """A vector load that reads nothing outside its buffer."""
         by_lane = self._add("load_lanes", _LOAD_LANES, dtype, width)
-        return self._add("load_within", _LOAD_WITHIN, dtype, width, by_lane=by_lane)
+        load = self.load("from", dtype, width)
+        return self._add("load_within", _LOAD_WITHIN, dtype, width, by_lane=by_lane, load=load)
 
     def unfused_mul(self, dtype: str) -> str:
         text = _PTX["unfused_mul"] if dtype == "float32" else _UNFUSED_DOUBLE
@@ -227,7 +249,7 @@ class Library:
             source,
             width,
             R=result,
-            rounded="rint(a)" if rounds else "a",
+            rounded=f"{self.builtin('rint', source, width)}(a)" if rounds else "a",
             lowest=literal(source, float(low), width),
             highest=highest,
             beyond=beyond if width == 1 else f"convert_{mask_type(target, width)}({beyond})",

@@ -129,7 +129,8 @@ class KernelPrinter:
             function = self._library.function("stream", value.dtype, value.width)
             line = f"{function}({text}, {address});"
         elif value.width > 1 and not store.place.aligned:
-            line = f"vstore{value.width}({text}, 0, {address});"
+            local = store.place.memory.buffer is None
+            line = f"{self._library.store(text, address, value.dtype, value.width, local)};"
         else:
             line = f"{expressions.element(store.pointer, store.place, value)} = {text};"
         return f"if ({expressions.text(mask)}) {line}" if mask else line

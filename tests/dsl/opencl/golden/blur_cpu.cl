@@ -1,3 +1,20 @@
+static inline float8 tilecl_load_float8(__global const float *from) {
+#if defined(POCL_DEVICE_ADDRESS_BITS)
+    typedef float8 loose __attribute__((aligned(1), may_alias));
+    return *(__global const loose *)from;
+#else
+    return vload8(0, from);
+#endif
+}
+static inline void tilecl_store_float8(float8 value, __global float *to) {
+#if defined(POCL_DEVICE_ADDRESS_BITS)
+    typedef float8 loose __attribute__((aligned(1), may_alias));
+    *(__global loose *)to = value;
+#else
+    vstore8(value, 0, to);
+#endif
+}
+
 __attribute__((reqd_work_group_size(64, 1, 1)))
 __kernel void blur_0_kernel(
     __global const float *restrict x, long x_offset,
@@ -22,29 +39,29 @@ __kernel void blur_0_kernel(
         int v11 = v10 + i * 64 + n * 4096;
         __global const float *p = x + v11;
         int v12 = 1 <= i;
-        float8 v13 = v12 ? vload8(0, p - 65) : (float8)(0.0f);
+        float8 v13 = v12 ? tilecl_load_float8(p - 65) : (float8)(0.0f);
         int8 v14 = (int8)(v10) + (int8)(0, 1, 2, 3, 4, 5, 6, 7);
         int8 v15 = (int8)(1) <= v14;
         float8 v16 = v15 ? v13 : (float8)(0.0f);
-        float8 v17 = v12 ? vload8(0, p - 64) : (float8)(0.0f);
+        float8 v17 = v12 ? tilecl_load_float8(p - 64) : (float8)(0.0f);
         float8 v18 = v16 + v17;
-        float8 v19 = v12 ? vload8(0, p - 63) : (float8)(0.0f);
+        float8 v19 = v12 ? tilecl_load_float8(p - 63) : (float8)(0.0f);
         int8 v20 = v14 <= (int8)(62);
         float8 v21 = v18 + (v20 ? v19 : (float8)(0.0f));
-        float8 v22 = vload8(0, p - 1);
+        float8 v22 = tilecl_load_float8(p - 1);
         float8 v23 = v15 ? v22 : (float8)(0.0f);
-        float8 v24 = vload8(0, p);
+        float8 v24 = tilecl_load_float8(p);
         float8 v25 = v23 + v24;
-        float8 v26 = vload8(0, p + 1);
+        float8 v26 = tilecl_load_float8(p + 1);
         float8 v27 = v21 + (v25 + (v20 ? v26 : (float8)(0.0f)));
         int v28 = i <= 62;
-        float8 v29 = v28 ? vload8(0, p + 63) : (float8)(0.0f);
+        float8 v29 = v28 ? tilecl_load_float8(p + 63) : (float8)(0.0f);
         float8 v30 = v15 ? v29 : (float8)(0.0f);
-        float8 v31 = v28 ? vload8(0, p + 64) : (float8)(0.0f);
+        float8 v31 = v28 ? tilecl_load_float8(p + 64) : (float8)(0.0f);
         float8 v32 = v30 + v31;
-        float8 v33 = v28 ? vload8(0, p + 65) : (float8)(0.0f);
+        float8 v33 = v28 ? tilecl_load_float8(p + 65) : (float8)(0.0f);
         __global float *p1 = y + v11;
-        vstore8(v27 + (v32 + (v20 ? v33 : (float8)(0.0f))), 0, p1);
+        tilecl_store_float8(v27 + (v32 + (v20 ? v33 : (float8)(0.0f))), p1);
     } else {
         int v34 = j_tile * 8;
         int v35 = v34 + 8;

@@ -1,0 +1,104 @@
+"""Functions for a CPU, where a driver's own are slow. `library` fills in their blanks.
+
+Each has a portable form, which a driver gets unless it is PoCL on a CPU with the instruction.
+"""
+
+_POCL = "defined(POCL_DEVICE_ADDRESS_BITS)"
+
+#: PoCL moves a vector one element at a time, and leaves LLVM to join them, which it often cannot.
+_MOVES = {
+    "load": f"""
+$T $F($space const $S *from) {{
+#if {_POCL}
+    typedef $T loose __attribute__((aligned(1), may_alias));
+    return *($space const loose *)from;
+#else
+    return vload$N(0, from);
+#endif
+}}""",
+    "store": f"""
+void $F($T value, $space $S *to) {{
+#if {_POCL}
+    typedef $T loose __attribute__((aligned(1), may_alias));
+    *($space loose *)to = value;
+#else
+    vstore$N(value, 0, to);
+#endif
+}}""",
+}
+
+#: The instruction works on a register of $W lanes, of which the value fills $lanes. It is written
+#: out because LLVM, given a conversion that it understands, moves arithmetic into scalar float16.
+_HALVES = {
+    "from_half": f"""
+$T $F(ushort$N bits) {{
+#if {_POCL} && defined($feature)
+    ushort$W from = 0;
+    float$W to;
+    from$lanes = bits;
+    __asm__("vcvtph2ps %1, %0" : "=x"(to) : "x"(from));
+    return to$lanes;
+#else
+    return vload_half$N(0, (const half *)&bits);
+#endif
+}}""",
+    "to_half": f"""
+ushort$N $F($T a) {{
+#if {_POCL} && defined($feature)
+    float$W from = 0;
+    ushort$W to;
+    from$lanes = a;
+    __asm__("vcvtps2ph $$0, %1, %0" : "=x"(to) : "x"(from));
+    return to$lanes;
+#else
+    ushort$N bits; vstore_half${{N}}_rte(a, 0, (half *)&bits); return bits;
+#endif
+}}""",
+}
+
+_ROUNDINGS = {
+    job: f"""
+$T $F($T a) {{
+#if {_POCL} && defined(__SSE4_1__) && __clang_major__ >= 14
+    return __builtin_elementwise_{builtin}(a);
+#else
+    return {job}(a);
+#endif
+}}"""
+    for job, builtin in {"rint": "roundeven", "floor": "floor", "ceil": "ceil"}.items()
+}
+
+#: Within 2 ulp. The polynomials are minimax fits: of the function near 0, and of the logarithm of
+#: erfc from 1 to 4.
+_CURVES = {
+    "erf": """
+$T $F($T a) {
+    $T t = fabs(a), s = a * a, u = t > 4.0f ? ($T)4.0f : t;
+    $T p = (7.8537734e-05f * s - 8.0101687e-04f) * s + 5.188325e-03f;
+    p = (((p * s - 2.6853811e-02f) * s + 0.112835854f) * s - 0.37612626f) * s + 0.12837917f;
+    $T q = (1.3316087e-04f * u - 2.401809e-03f) * u + 1.9578693e-02f;
+    q = (((q * u - 9.826404e-02f) * u - 0.6438265f) * u - 1.1236224f) * u - 1.2026469e-03f;
+    return t >= 1.0f ? copysign(1.0f - exp(q), a) : a * p + a;
+}""",
+    "tanh": """
+$T $F($T a) {
+    $T t = fabs(a), s = a * a, u = t > 10.0f ? ($T)10.0f : t;
+    $T p = (-5.716967e-03f * s + 2.065052e-02f) * s - 5.3743478e-02f;
+    p = ((p * s + 0.13331491f) * s - 0.33333284f) * s;
+    return copysign(t >= 0.625f ? 1.0f - 2.0f / (exp(u + u) + 1.0f) : t * p + t, a);
+}""",
+}
+
+
+def form(job: str, dtype: str, width: int) -> tuple[str, dict[str, str]] | None:
+    """The text of a function and its own blanks, if a CPU has one for the job."""
+    if (move := job.removesuffix("_local")) in _MOVES:
+        return _MOVES[move], {"space": "__global" if move == job else "__local"}
+    if dtype != "float32":
+        return None
+    if job in _HALVES:
+        feature, register = ("__AVX512F__", 16) if width == 16 else ("__F16C__", 8)
+        lanes = f".s{'01234567'[:width]}" if width < register else ""
+        return _HALVES[job], {"feature": feature, "W": str(register), "lanes": lanes}
+    text = _ROUNDINGS.get(job) or _CURVES.get(job)
+    return (text, {}) if text else None

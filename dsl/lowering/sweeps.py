@@ -75,10 +75,9 @@ class Sweeper:
             sweep = sweeps[len(chosen)]
 
             def trip(number: Affine, state: State) -> State:
-                first = number * sweep.unroll
-                return nest(
-                    [*chosen, [self._step(sweep, first + n) for n in range(sweep.unroll)]], state
-                )
+                first, gap = (number, sweep.trips) if sweep.apart else (number * sweep.unroll, 1)
+                steps = [self._step(sweep, first + n * gap) for n in range(sweep.unroll)]
+                return nest([*chosen, steps], state)
 
             if sweep.trips:
                 share = sweep.trips_per_part

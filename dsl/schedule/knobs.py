@@ -74,6 +74,8 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
         knobs[f"unroll.{span.name}"] = Knob(
             tuple(sorted({*_up_to(_UNROLLS, reach[span]), *whole})), 1
         )
+    spread = limits.cpu and not nest.scans and wide > _UNROLLS[-1]
+    knobs["steps"] = _named(("adjacent", "apart")[: 2 if spread else 1])
     knobs["team"] = Knob(_up_to(groups, wide), 1)
     knobs["split"] = Knob(powers_of_two(min(max(wide // 4, 1), 4096) if nest.splittable else 1), 1)
     bordered = nest.told_apart or any(set(a.paces) - set(a.strides) for a in nest.loads)

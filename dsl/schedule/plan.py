@@ -62,6 +62,8 @@ class Sweep:
     simd: bool = False
     #: The access for which vectors start at each row's first aligned element, if rows differ so.
     realigned: Access | None = None
+    #: Whether a trip takes one step from each of `unroll` stretches of the span, or neighbours.
+    apart: bool = False
 
     @property
     def vectors(self) -> int:

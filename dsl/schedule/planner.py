@@ -126,6 +126,8 @@ class Planner:
                 f"the span {dim.name} is too short to split in {parts}",
                 ["split", f"unroll.{dim.name}", "team", "vector.width"],
             )
+        if sweep.trips and sweep.unroll > 1 and self._nest.wide[-1] in dim.axes:
+            return replace(sweep, apart=self._choice("steps") == "apart")
         return sweep
 
     def _with_serial(self, tilings: list[Tiling]) -> list[Tiling]:

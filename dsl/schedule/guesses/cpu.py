@@ -16,6 +16,9 @@ _BUSY, _GROUP_WORK = 16, 1 << 14
 #: The taps of a window that is best unrolled whole.
 _SMALL_WINDOW = 16
 
+#: A core reads memory fastest as several streams, each long enough for its prefetcher.
+_STREAMS, _STREAM_BYTES = 8, 16384
+
 
 def guesses(outline: Outline) -> Iterator[Config]:
     """Streamed stores gain or lose by how lines are filled, so they are never the default."""
@@ -24,6 +27,10 @@ def guesses(outline: Outline) -> Iterator[Config]:
     yield from best
     yield from configs
     yield from (config | {"stores": "streamed"} for config in best)
+    if outline.span_vector and len(outline.nest.axes) > 1:
+        # Short rows make one stream, unless a work-item takes rows that lie far apart.
+        outermost = max(outline.nest.axes, key=outline.nest.pace)
+        yield best[0] | {"collapse": "none", f"item.{outermost.name}": _STREAMS // 2}
 
 
 def _cached(outline: Outline) -> Iterator[Config]:
@@ -120,14 +127,18 @@ def _sweeps(outline: Outline) -> Iterator[_Choice]:
     width = _widths(outline, dim)[0] if contiguous else 1
     # Unrolled loads are reordered, which defeats the prefetcher. Scalar code gains even so.
     first = (1, 16) if contiguous and not nest.scans else (4, 4)
-    for unroll, item in (first, (4, 16), (1, 8), (2, 8), (8, 4)):
+    choices = [(*pair, "adjacent") for pair in (first, (4, 16), (1, 8), (2, 8), (8, 4))]
+    if span and dim is span and span.extent * outline.element >= _STREAMS * _STREAM_BYTES:
+        choices.insert(0 if nest.splittable and not nest.scans else 1, (_STREAMS, 1, "apart"))
+    for unroll, item, steps in choices:
         items = {dim: item_near(dim, item, width)} if dim and dim is not span else {}
         size = width * math.prod(items.values()) if items else 1
         tiles = ceil_div(outline.outputs, size)
         split = min(
             outline.limits.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK
         )
-        yield dim, width, items, {f"unroll.{outline.layout.spans[-1].name}": unroll, "split": split}
+        innermost = outline.layout.spans[-1].name
+        yield dim, width, items, {f"unroll.{innermost}": unroll, "steps": steps, "split": split}
 
 
 def _products(outline: Outline) -> Iterator[_Choice]:

@@ -58,6 +58,29 @@ def test_rows_of_odd_length_are_read_as_aligned_vectors(team):
     assert "*(__global const float4 *)" in prepared.source
 
 
+@pytest.mark.parametrize("split", [1, 4])
+@pytest.mark.parametrize("width", [1, 8])
+def test_steps_that_lie_apart_take_each_element_once_and_keep_the_first_of_ties(width, split):
+    @tl.kernel
+    def summary(x):
+        total, place = (tl.empty(x.shape[:1], "int64") for _ in range(2))
+        for i in tl.tile(x.shape[0]):
+            k = tl.span(x.shape[1])
+            total[i], place[i] = tl.sum(x[i, k], k), tl.argmax(x[i, k], k)
+        return total, place
+
+    x = np.random.default_rng(0).integers(0, 200, (3, 2531), "int32")
+    knobs = {"vector.axis": "k", "vector.width": width, "split": split, "unroll.k": 3}
+    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    with tl.use(both_styles()[0]):
+        adjacent, apart = (
+            summary.prepare(x, config=config | {"loop0.steps": steps})
+            for steps in ("adjacent", "apart")
+        )
+        np.testing.assert_array_equal(apart(x), (x.sum(1), x.argmax(1)))
+    assert apart.source != adjacent.source
+
+
 def test_a_sum_on_one_work_item_stays_accurate():
     x = np.full((1, 1 << 24), 0.1, "float32")
     serial = {f"loop0.{knob}": 1 for knob in ("team", "split", "vector.width", "unroll.k")}

@@ -25,7 +25,7 @@ class Builder:
         self.root = self.block = Block()
         #: Results that hold until the current block closes.
         self.memo: dict[Any, Any] = {}
-        #: The last barrier.
+        #: The last barrier or fence.
         self.epoch: Value | None = None
         self._values: dict[Any, Value] = {}
         self._count = 0
@@ -100,6 +100,11 @@ class Builder:
     def barrier(self, updating: bool = False) -> None:
         self.epoch = self.name("", "bool")
         self.emit(Barrier(self.epoch, updating))
+
+    def fence(self) -> None:
+        """Later loads of local memory follow this work-item's stores so far."""
+        self.epoch = self.name("", "bool")
+        self.keep([])
 
     @contextmanager
     def loop(self, hint: str, start: Value, stop: Value) -> Iterator[Value]:

@@ -10,6 +10,7 @@ from tilecl.dsl.lowering.code import Kernel, Memory
 from tilecl.dsl.lowering.evaluation import Evaluator
 from tilecl.dsl.lowering.joining import join_accesses
 from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.placement import order_values, place_values
 from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.staging import Stager
@@ -28,14 +29,15 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
         if isinstance(node, ir.Scalar)
     }
     evaluator = Evaluator(code, loop, memories, scalars)
-    tiles = Tiles(code, plan, limits.ptx and not limits.cpu)
+    panel = Panel(evaluator, plan.panel, plan.sweeps) if plan.panel else None
+    tiles = Tiles(code, plan, limits.ptx and not limits.cpu, panel)
 
     def body(outputs: Sequence[Element], sweeps: Sequence[Sweep]) -> None:
         if plan.staging:
             Stager(tiles, evaluator, outputs).run()
         part = outputs[0].point[plan.part] if plan.part else Affine()
         sweeper = Sweeper(code, sweeps, tiles.team, part, outputs[0].point)
-        write_stores(loop, Reducer(evaluator, sweeper, forms), outputs)
+        write_stores(loop, Reducer(evaluator, sweeper, forms, panel), outputs)
 
     tiles.run(body)
     if plan.joined:

@@ -1,6 +1,7 @@
 """Reductions: those over the same spans, at all of a work-item's points, share their loops."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from tilecl.dsl import dtypes, ir
@@ -9,6 +10,7 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
+from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.sweeps import (
     SHORT_LOOP,
     Accumulator,
@@ -29,8 +31,10 @@ _CHAIN = 8192
 
 
 class Reducer:
-    def __init__(self, evaluator: Evaluator, sweeper: Sweeper, forms: Forms) -> None:
-        self.evaluator, self.sweeper, self.forms = evaluator, sweeper, forms
+    def __init__(
+        self, evaluator: Evaluator, sweeper: Sweeper, forms: Forms, panel: Panel | None
+    ) -> None:
+        self.evaluator, self.sweeper, self.forms, self.panel = evaluator, sweeper, forms, panel
         self._levels: dict[tuple[ir.Expr, frozenset[ir.Axis]], dict[ir.Reduce, int]] = {}
 
     def prepare(self, roots: Sequence[ir.Expr], points: Sequence[Point]) -> list[Value]:
@@ -144,6 +148,9 @@ class _Batch:
     def _leaf(self, chosen: list[list[Step]], state: State) -> State:
         elements = crossed(self._code, [flattened(steps) for steps in chosen])
         points = [[point | self._units | e.point for _, point in self._jobs] for e in elements]
+        if panel := self._reducer.panel:
+            for point in itertools.chain.from_iterable(points):
+                panel.provide(point)
         for node in self._nodes:
             own = [place for place, (other, _) in enumerate(self._jobs) if other is node]
             self._reducer.prepare(node.values, [row[place] for row in points for place in own])

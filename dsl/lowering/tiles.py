@@ -10,6 +10,7 @@ from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Block, Value
 from tilecl.dsl.lowering.memory import Demands, Emitter
+from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.sweeps import Element, crossed
 from tilecl.dsl.lowering.teams import Team
 from tilecl.dsl.schedule.plan import Plan, Sweep, Tiling, ceil_div
@@ -30,6 +31,7 @@ class Tiles:
     code: Emitter
     plan: Plan
     ptx: bool
+    panel: Panel | None = None
 
     def query(self, function: str, axis: int, count: int) -> Affine:
         value = self.code.value("query", "int32", 1, (), f"{function}({axis})", (0, count - 1))
@@ -80,13 +82,18 @@ class Tiles:
 
     def _items(self, ids: Sequence[Affine], live: Value, body: Body) -> None:
         code = self.code
+        items: dict[Tiling, Affine] = {}
+        for rest, tilings in zip(ids, self.plan.grid, strict=True):
+            for tiling in tilings[::-1]:
+                rest, items[tiling] = divmod(rest, tiling.items)
+        if self.panel:
+            fixed = {t: code.named(_hint(t), items[t]) for t in self.plan.tilings if t.serial == 1}
+            self.panel.fill(self._outputs(fixed, self._starts(fixed), live))
         tiles: dict[Tiling, Affine] = {}
         with ExitStack() as loops:
-            for rest, tilings in zip(ids, self.plan.grid, strict=True):
-                for tiling in tilings[::-1]:
-                    rest, item = divmod(rest, tiling.items)
-                    tile, counts = loops.enter_context(self._serial(tiling, item))
-                    tiles[tiling], live = code.named(_hint(tiling), tile), code.all([live, counts])
+            for tiling, item in items.items():
+                tile, counts = loops.enter_context(self._serial(tiling, item))
+                tiles[tiling], live = code.named(_hint(tiling), tile), code.all([live, counts])
             self._tile({tiling: tiles[tiling] for tiling in self.plan.tilings}, live, body)
 
     @contextmanager
@@ -109,7 +116,7 @@ class Tiles:
         code = self.code
         whole = {tiling: (0, tiling.tiles - 2) for tiling in tiles if tiling.peeled}
         demands = Demands(code.block.depth)
-        code.demands = None if whole or self.plan.cooperative else demands
+        code.demands = None if whole or self.plan.cooperative or self.panel else demands
         with code.branch() as unrolled:
             self._bordered(self._within(tiles, whole), live, body)
         code.demands = None
@@ -117,9 +124,11 @@ class Tiles:
         safe = code.all([self._holds(tiles, whole), *met])
         code.choose(safe, unrolled, None if safe is code.true else self._one_by_one(tiles, body))
 
+    def _starts(self, tiles: dict[Tiling, Affine]) -> dict[Tiling, Affine]:
+        return {t: self.code.named(_hint(t, "first"), start_of(t, n)) for t, n in tiles.items()}
+
     def _bordered(self, tiles: dict[Tiling, Affine], live: Value, body: Body) -> None:
-        code = self.code
-        starts = {t: code.named(_hint(t, "first"), start_of(t, tile)) for t, tile in tiles.items()}
+        code, starts = self.code, self._starts(tiles)
         if not self.plan.interior:
             body(self._outputs(tiles, starts, live), self.plan.sweeps)
             return

@@ -85,7 +85,8 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     streams = limits.cpu and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
     staged = staging.candidate(nest)
-    knobs["staging"] = _named((NOWHERE, "local")[: 2 if staged else 1])
+    panels = ["panel"] * bool(limits.cpu and staging.product(nest))
+    knobs["staging"] = _named([NOWHERE, *panels, *["local"] * bool(staged)])
     knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
     return knobs
 

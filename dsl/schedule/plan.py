@@ -136,6 +136,8 @@ class Plan:
     #: The tile axis that says which part of a split span a tile takes.
     part: ir.Axis | None = None
     staging: Staging | None = None
+    #: A product's factor that a work-item copies to local memory before its serial loop.
+    panel: ir.Expr | None = None
     #: Whether neighbouring scalar loads and stores are joined into vectors.
     joined: bool = False
     #: Whether tiles away from the borders get code of their own, without masks.

@@ -61,8 +61,9 @@ class Planner:
 
     def _plan(self) -> Plan:
         nest = self._nest
-        staged = staging.candidate(nest) if self._choice("staging") != NOWHERE else None
-        team, parts = (1, 1) if staged else (self._number("team"), self._number("split"))
+        staged = staging.candidate(nest) if self._choice("staging") == "local" else None
+        plain = self.config["staging"] == NOWHERE
+        team, parts = (self._number("team"), self._number("split")) if plain else (1, 1)
         order = "stores" if staged else self._choice("order")
         layout = nest.layout(self._choice("collapse"), order, bool(staged) or team * parts > 1)
         simd = self._limits.cpu and not staged
@@ -89,7 +90,9 @@ class Planner:
                 sweep = replace(sweep, width=width, simd=simd, realigned=rows)
             sweeps.append(self._unrolled(sweep))
         plan = replace(plan, sweeps=tuple(sweeps), team=team)
-        tilings = self._with_serial(tilings)
+        if self.config["staging"] == "panel":
+            return self._panelled(plan, tilings)
+        tilings = self._with_serial(tilings, str(self._asked["serial.axis"]))
         if team > 1:
             return self._teamed(plan, tilings, parts)
         plan = replace(plan, interior=self._choice("borders") == "interior")
@@ -130,11 +133,10 @@ class Planner:
             return replace(sweep, apart=self._choice("steps") == "apart")
         return sweep
 
-    def _with_serial(self, tilings: list[Tiling]) -> list[Tiling]:
-        name = self._asked["serial.axis"]
+    def _with_serial(self, tilings: list[Tiling], name: str) -> list[Tiling]:
         for place, tiling in enumerate(tilings):
             if tiling.tiles > 1 and any(axis.name == name for axis in tiling.dim.axes):
-                self._choice("serial.axis")
+                self.config["serial.axis"] = name
                 count = min(self._number("serial.count", tiling.tiles), tiling.tiles)
                 # The same number of work-items, but with equal shares.
                 count = ceil_div(tiling.tiles, ceil_div(tiling.tiles, count))
@@ -205,6 +207,24 @@ class Planner:
             group=(*self._group(plan.items[:2]), 1),
             staging=Staging(tuple(operands), found.reduction, span, depth),
         )
+
+    def _panelled(self, plan: Plan, tilings: list[Tiling]) -> Plan:
+        """The panel is a work-item's own, so that is alone in its work-group."""
+        if any(sweep.simd for sweep in plan.sweeps):
+            raise Refusal("a panel's vectors cannot lie along a span", ["staging"])
+        kept = {
+            axis.name: factor
+            for tiling in tilings
+            for factor in staging.product(self._nest)
+            if tiling.tiles > 1 and set(tiling.dim.axes).isdisjoint(factor.axes)
+            for axis in tiling.dim.axes
+        }
+        if not kept:
+            raise Refusal("a panel needs several tiles that share its factor", ["staging"])
+        asked = str(self._asked["serial.axis"])
+        name = asked if asked in kept else next(iter(kept))
+        grid = (tuple(self._with_serial(tilings, name)),)
+        return replace(plan, panel=kept[name], grid=grid, group=(1,))
 
     def _check(self, plan: Plan) -> None:
         nest, limits = self._nest, self._limits

@@ -29,6 +29,11 @@ def local_bytes(plan: Plan, nest: Nest) -> int:
         size = sum(dtypes.SIZE[x.value.dtype] * rows * (n + STAGING_PAD) for x, (rows, n) in boxes)
         # A product fills one copy while it reads the other. Each array is aligned.
         return size * (2 if plan.staging.reduction else 1) + 32
+    if plan.panel:
+        axes = plan.panel.axes
+        slots = [t.copies * t.lanes for t in plan.tilings if not set(t.dim.axes).isdisjoint(axes)]
+        steps = [axis.extent for axis in axes if axis.span]
+        return dtypes.SIZE[plan.panel.dtype] * math.prod(slots + steps)
     lanes = max((tiling.lanes for tiling in plan.tilings), default=1)
     each = sum(size * repeats for size, repeats in _exchanged(plan, nest))
     return max(plan.local_size[0] * lanes, 16) * each

@@ -31,6 +31,15 @@ def candidate(nest: Nest) -> Candidate | None:
     return None if nest.reductions else _transpose(nest, axes)
 
 
+def product(nest: Nest) -> tuple[ir.Expr, ...]:
+    """The factors of the loop's only reduction, if a panel could hold one of them."""
+    if len(nest.reductions) != 1 or nest.in_place or any(s.spans for s in nest.loop.stores):
+        return ()
+    found = factors(nest.reductions[0])
+    shared = any(not set(nest.axes) <= set(factor.axes) for factor in found)
+    return found if shared and nest.spans and not nest.scans else ()
+
+
 def factors(node: ir.Reduce) -> tuple[ir.Expr, ...]:
     """The two different operands whose products a reduction sums, if that is what it does."""
     match node.op, node.values:

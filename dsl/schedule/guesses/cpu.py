@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.guesses import panels
 from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, item_near, vector, waste
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
@@ -22,7 +23,7 @@ _STREAMS, _STREAM_BYTES = 8, 16384
 
 def guesses(outline: Outline) -> Iterator[Config]:
     """Streamed stores gain or lose by how lines are filled, so they are never the default."""
-    configs = _cached(outline)
+    configs = itertools.chain(panels.guesses(outline), _direct(outline))
     best = list(itertools.islice(configs, 2))
     yield from best
     yield from configs
@@ -33,7 +34,7 @@ def guesses(outline: Outline) -> Iterator[Config]:
         yield best[0] | {"collapse": "none", f"item.{outermost.name}": _STREAMS // 2}
 
 
-def _cached(outline: Outline) -> Iterator[Config]:
+def _direct(outline: Outline) -> Iterator[Config]:
     products = any(map(staging.factors, outline.nest.reductions))
     if products and outline.taps > WINDOW:
         choices = _products(outline)

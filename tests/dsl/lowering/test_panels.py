@@ -1,0 +1,84 @@
+"""A product's factor, copied to a panel on a CPU."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import tilecl as tl
+from tests.ops.devices import both_styles, disguised
+
+
+@tl.kernel
+def filtered(x, w):
+    y = tl.empty((w.shape[0], (x.shape[1] + 1) // 2, x.shape[2]), "float32")
+    for o, i, j in tl.tile(y.shape):
+        c, di, dj = tl.span(w.shape[1:])
+        y[o, i, j] = tl.sum(
+            x.padded()[c, 2 * i + di - 1, j + dj - 1] * w[o, c, di, dj], (c, di, dj)
+        )
+    return y
+
+
+def operands(dtype="float32", channels=5):
+    rng = np.random.default_rng(0)
+    shapes = (channels, 13, 19), (21, channels, 3, 3)
+    return [rng.integers(-9, 10, shape).astype(dtype) for shape in shapes]
+
+
+def model(x, w):
+    padded = np.pad(x.astype("float32"), ((0, 0), (1, 1), (1, 1)))
+    return np.einsum("cijab,ocab->oij", sliding_window_view(padded, (3, 3), (1, 2))[:, ::2], w)
+
+
+def prefixed(knobs):
+    return {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+
+
+@pytest.mark.parametrize(
+    ("dtype", "knobs"),
+    [
+        ("float32", {}),
+        ("float16", {"collapse": "shared", "item.j": 3, "serial.count": 2}),
+        ("float32", {"collapse": "none", "item.i": 2, "vector.width": 4, "unroll.c": 2}),
+        ("float32", {"collapse": "none", "serial.axis": "i", "item.i": 2, "item.o": 2}),
+        ("float32", {"vector.width": 1, "unroll.c": 5, "unroll.di": 3, "item.o": 2}),
+    ],
+)
+def test_either_factor_at_ragged_extents(dtype, knobs):
+    x, w = operands(dtype)
+    with tl.use(both_styles()[0]):
+        prepared = filtered.prepare(x, w, config=prefixed(knobs))
+        np.testing.assert_array_equal(prepared(x, w), model(x, w))
+    assert prepared.config["loop0.staging"] == "panel"
+    assert "__local" in prepared.source
+    assert "barrier" not in prepared.source
+    assert prepared.temp_bytes == 0
+    assert prepared.launches[0].local_size == (1,)
+
+
+@pytest.mark.parametrize(
+    ("knobs", "reason"),
+    [
+        ({"collapse": "shared", "item.j": 16, "item.o": 2}, "several tiles"),
+        ({"vector.axis": "dj", "vector.width": 2}, "along a span"),
+    ],
+)
+def test_a_config_that_cannot_have_one_is_refused_and_fitted(knobs, reason):
+    with tl.use(both_styles()[0]):
+        x, w = operands()
+        space = filtered.workload(x[:, :6], w[:2]).space
+    config = prefixed({"staging": "panel", "vector.axis": "j", "vector.width": 4} | knobs)
+    with pytest.raises(tl.ArgumentError, match=reason):
+        space.check(config)
+    assert space.fit(config)["loop0.staging"] == "none"
+
+
+def test_a_panel_keeps_within_local_memory_and_off_gpus():
+    arrays = operands(channels=1000)
+    with tl.use(disguised(cpu=True, vector_width=8, local_bytes=32768)):
+        space = filtered.workload(*arrays).space
+        assert space.default["loop0.staging"] == "none"
+        with pytest.raises(tl.ArgumentError, match="bytes of local memory"):
+            space.check(prefixed({"staging": "panel", "serial.axis": "o", "item.o": 1}))
+    with tl.use(both_styles()[1]):
+        assert "panel" not in filtered.workload(*arrays).space.knobs["loop0.staging"]

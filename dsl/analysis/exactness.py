@@ -10,9 +10,8 @@ def needs_exact_floats(program: ir.Program) -> bool:
     """Whether such arithmetic reaches an integer or an index, where one bit changes a result."""
     stores = [store for loop in program.loops for store in loop.stores]
     roots = [store.value for store in stores if store.value.dtype not in dtypes.FLOATS]
-    roots += [index for store in stores for index in store.indices]
-    for loop in program.loops:
-        roots += [i for node in loop.nodes if isinstance(node, ir.Load) for i in node.indices]
+    # Indices are among these, and so is an integer that goes on to become a float again.
+    roots += [n for loop in program.loops for n in loop.nodes if n.dtype in dtypes.INTEGERS]
     followed: set[ir.Buffer] = set()
     while roots:
         nodes = list(ir.walk(roots))

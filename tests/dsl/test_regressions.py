@@ -139,3 +139,16 @@ def test_a_team_that_updates_a_tensor_does_not_race():
     command = [program("oclgrind"), "--data-races", sys.executable, "-c", script]
     done = subprocess.run(command, capture_output=True, text=True, cwd=Path(__file__).parents[2])
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("style", [CPU, GPU])
+def test_arithmetic_is_not_fused_on_its_way_through_an_integer_to_a_float(style):
+    @tl.kernel
+    def stepped(x):
+        y = tl.empty(x.shape, "float32")
+        for i in tl.tile(len(x)):
+            y[i] = (x[i] * 37.3 - x[i] * 7.3).astype("int16")
+        return y
+
+    x = np.arange(-400, 400, dtype="float32") / 4
+    same(run(stepped, x, style=style), np.trunc(x * np.float32(37.3) - x * np.float32(7.3)))

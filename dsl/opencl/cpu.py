@@ -1,6 +1,6 @@
-"""Functions for a CPU, where a driver's own are slow. `library` fills in their blanks.
+"""Functions for a CPU, where PoCL's own are slow or wrong. `library` fills in their blanks.
 
-Each has a portable form, which a driver gets unless it is PoCL on a CPU with the instruction.
+What goes beyond OpenCL C is compiled only by PoCL, on a CPU that has the instruction.
 """
 
 _POCL = "defined(POCL_DEVICE_ADDRESS_BITS)"
@@ -89,13 +89,32 @@ $T $F($T a) {
 }""",
 }
 
+#: One lane of 2^23 or more, or one that is not a number, spoils the small lanes of PoCL's result.
+_WAVE = """
+$T $F($T a) {
+    if (all(fabs(a) < 8388608.0f)) return $builtin(a);
+    $S lanes[$N];
+    vstore$N(a, 0, lanes);
+    for (int lane = 0; lane < $N; lane++) lanes[lane] = $builtin(lanes[lane]);
+    return vload$N(0, lanes);
+}"""
+
+#: With AVX-512, PoCL's pow is wrong on eight doubles, and its fmod is wrong or never returns.
+_IN_FOURS = """
+$T $F($T a, $T b) { return ($T)($calls); }"""
+
 
 def form(job: str, dtype: str, width: int) -> tuple[str, dict[str, str]] | None:
     """The text of a function and its own blanks, if a CPU has one for the job."""
     if (move := job.removesuffix("_local")) in _MOVES:
         return _MOVES[move], {"space": "__global" if move == job else "__local"}
+    if dtype == "float64" and job in ("pow", "fmod") and width > 4:
+        fours = ("0123", "4567", "89ab", "cdef")[: width // 4]
+        return _IN_FOURS, {"calls": ", ".join(f"{job}(a.s{four}, b.s{four})" for four in fours)}
     if dtype != "float32":
         return None
+    if job in ("sin", "cos") and width > 1:
+        return _WAVE, {"builtin": job}
     if job in _HALVES:
         feature, register = ("__AVX512F__", 16) if width == 16 else ("__F16C__", 8)
         lanes = f".s{'01234567'[:width]}" if width < register else ""

@@ -24,12 +24,12 @@ $T $F(ushort$N bits) { return vload_half$N(0, (const half *)&bits); }""",
 ushort$N $F($T a) { ushort$N bits; vstore_half${N}_rte(a, 0, (half *)&bits); return bits; }""",
     "float_mod": """
 $T $F($T a, $T b) {
-    $T r = fmod(a, b), zero = ($T)0;
+    $T r = $fmod(a, b), zero = ($T)0;
     return r == zero ? copysign(zero, b) : (b < zero) != (r < zero) ? r + b : r;
 }""",
     "float_floordiv": """
 $T $F($T a, $T b) {
-    $T r = fmod(a, b), zero = ($T)0, one = ($T)1, q = (a - r) / b;
+    $T r = $fmod(a, b), zero = ($T)0, one = ($T)1, q = (a - r) / b;
     q = r != zero && (b < zero) != (r < zero) ? q - one : q;
     $T whole = floor(q);
     whole = q - whole > ($T)0.5f ? whole + one : whole;
@@ -184,7 +184,11 @@ class Library:
             return self._add(job, found[0], dtype, width, **found[1])
         special = self.has_ptx(dtype, width) and job in _PTX
         text = (_PTX if special else _PORTABLE)[job]
-        more = {"store": self.store("value", "to", dtype, width)} if "$store" in text else {}
+        more = {}
+        if "$store" in text:
+            more["store"] = self.store("value", "to", dtype, width)
+        if "$fmod" in text:
+            more["fmod"] = self.builtin("fmod", dtype, width)
         return self._add(job, text, dtype, width, **more)
 
     def builtin(self, name: str, dtype: str, width: int) -> str:

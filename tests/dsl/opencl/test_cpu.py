@@ -1,6 +1,7 @@
 """The functions that replace a CPU driver's own, on each CPU driver present."""
 
 import math
+import operator
 
 import numpy as np
 import pytest
@@ -20,13 +21,13 @@ def mapped(x, function: str, dtype: str):
     return y
 
 
-def on_each_cpu(width, *arguments):
+def on_each_cpu(kernel, width, *arguments):
     devices = [device for device in tl.devices() if device._record.limits.cpu]
     if not devices:
         pytest.skip("there is no CPU device")
     for device in devices:
         with tl.use(device):
-            yield mapped.prepare(*arguments, config={"loop0.vector.width": width})(*arguments)
+            yield kernel.prepare(*arguments, config={"loop0.vector.width": width})(*arguments)
 
 
 def assert_same(actual, expected):
@@ -45,7 +46,7 @@ def spread():
 
 def test_every_float16_widens_exactly(width):
     x = np.arange(1 << 16, dtype="uint16").view("float16")
-    for actual in on_each_cpu(width, x, "", "float32"):
+    for actual in on_each_cpu(mapped, width, x, "", "float32"):
         assert_same(actual, x.astype("float32"))
 
 
@@ -55,14 +56,14 @@ def test_float32_rounds_to_the_nearest_even_float16(width):
     x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), -ties, spread()])
     with np.errstate(over="ignore"):
         expected = x.astype("float16")
-    for actual in on_each_cpu(width, x, "", "float16"):
+    for actual in on_each_cpu(mapped, width, x, "", "float16"):
         assert_same(actual, expected)
 
 
 @pytest.mark.parametrize("function", ["rint", "floor", "ceil"])
 def test_roundings_are_exact(width, function):
     x = spread()
-    for actual in on_each_cpu(width, x, function, "float32"):
+    for actual in on_each_cpu(mapped, width, x, function, "float32"):
         assert_same(actual, getattr(np, function)(x))
 
 
@@ -71,6 +72,52 @@ def test_curves_are_within_two_ulp_and_exact_at_their_ends(width, function):
     x = spread()
     expected = np.vectorize(getattr(math, function))(x.astype("float64")).astype("float32")
     ends = ~((abs(x) > 0) & (abs(x) < 10))
-    for actual in on_each_cpu(width, x, function, "float32"):
+    for actual in on_each_cpu(mapped, width, x, function, "float32"):
         np.testing.assert_array_max_ulp(actual[~ends], expected[~ends], 2)
         assert_same(actual[ends], expected[ends])
+
+
+ARITHMETIC = {"pow": operator.pow, "mod": operator.mod, "floordiv": operator.floordiv}
+MODELS = {
+    **{name: getattr(np, name) for name in ("sqrt", "exp", "log", "tanh", "sin", "cos")},
+    "rsqrt": lambda a: 1 / np.sqrt(a),
+    "erf": np.vectorize(math.erf),
+}
+
+
+@tl.kernel
+def every_function(a, b):
+    results = {name: tl.empty(a.shape, a.dtype) for name in (*MODELS, *ARITHMETIC)}
+    for i in tl.tile(a.shape[0]):
+        for name in MODELS:
+            results[name][i] = getattr(tl, name)(a[i])
+        for name, function in ARITHMETIC.items():
+            results[name][i] = function(a[i], b[i])
+    return tuple(results.values())
+
+
+def unlike_pairs(dtype):
+    """Every pair of special values, shuffled among small, ordinary and arbitrary ones."""
+    rng, info = np.random.default_rng(0), np.finfo(dtype)
+    specials = np.array([*SPECIALS, 1, 2, 3, info.max, info.tiny], dtype)
+    specials = np.append(specials, -specials)
+    pairs = [
+        np.reshape(np.meshgrid(specials, specials), (2, -1)),
+        rng.integers(-16, 17, (2, 4000)) / 4,
+        rng.standard_normal((2, 8000)) * 10.0 ** rng.integers(-8, 8, (2, 8000)),
+    ]
+    bits = rng.integers(0, 1 << info.bits, (2, 500), f"u{info.bits // 8}").view(dtype)
+    return rng.permutation(np.hstack([*(p.astype(dtype) for p in pairs), bits]), axis=1).copy()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_no_lane_spoils_another(width, dtype):
+    (a, b), info = unlike_pairs(dtype), np.finfo(dtype)
+    with np.errstate(all="ignore"):
+        expected = {
+            name: model(a.astype("float64")).astype(dtype) for name, model in MODELS.items()
+        }
+        expected |= {name: function(a, b) for name, function in ARITHMETIC.items()}
+    for results in on_each_cpu(every_function, width, a, b):
+        for actual, (name, wanted) in zip(results, expected.items(), strict=True):
+            np.testing.assert_allclose(actual, wanted, 8 * info.eps, info.tiny, err_msg=name)

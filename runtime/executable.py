@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from operator import itemgetter
-from typing import Any
+from typing import Any, TypeAlias
 
 import pyopencl as cl
 
@@ -14,7 +14,11 @@ from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.ir import Buffer, Program
 from tilecl.runtime import hardware, programs
 from tilecl.runtime.device import Device
+from tilecl.runtime.launching import launcher
 from tilecl.runtime.pool import Memory
+
+#: Picks a launch's arguments from a call's values.
+_Picker: TypeAlias = Callable[[list[Any]], Sequence[Any]]
 
 
 def given(program: Program) -> list[Buffer]:
@@ -39,17 +43,18 @@ class Executable:
 
     def __init__(self, device: Device, program: Program, compiled: Compiled) -> None:
         self.device, self.program, self.compiled = device, program, compiled
-        self._queue, self._pool = device._queue, device._pool
+        self._pool = device._pool
         self._scratch = scratch_sizes(program, compiled)
         self._tables = [buffer for buffer in program.buffers if buffer.role == "table"]
-        self._steps: list[tuple[cl.Kernel, Callable[[list[Any]], Sequence[Any]], Launch]] = []
+        self._steps: list[tuple[cl.Kernel, _Picker, Callable[[], object]]] = []
         if compiled.launches:
             built = programs.build(device, compiled)
             self._lock = built.lock
             for launch in compiled.launches:
-                _check_group(device, built.kernels[launch.name], launch)
+                kernel = built.kernels[launch.name]
+                _check_group(device, kernel, launch)
                 pick = _picker([self._position(argument) for argument in launch.arguments])
-                self._steps.append((built.kernels[launch.name], pick, launch))
+                self._steps.append((kernel, pick, launcher(device._queue, kernel, launch)))
 
     def run(self, values: list[Any]) -> None:
         """`values` holds the memory and offset of each buffer in `given`, then the scalars."""
@@ -60,9 +65,9 @@ class Executable:
                 values.append(self._pool.allocate(size))
             values += self._constants
             with self._lock:
-                for kernel, pick, launch in self._steps:
+                for kernel, pick, enqueue in self._steps:
                     kernel.set_args(*pick(values))
-                    _enqueue(self._queue, kernel, launch.global_size, launch.local_size)
+                    enqueue()
         except cl.Error as error:
             raise self.device._failure(error) from error
 
@@ -91,9 +96,6 @@ class Executable:
         return scratch + len(self.compiled.scratch) + own.index(buffer)
 
 
-_enqueue = cl.enqueue_nd_range_kernel
-
-
 def _check_group(device: Device, kernel: cl.Kernel, launch: Launch) -> None:
     limit = hardware.group_limit(device._cl, kernel)
     if math.prod(launch.local_size) > limit:
@@ -102,7 +104,7 @@ def _check_group(device: Device, kernel: cl.Kernel, launch: Launch) -> None:
         raise error
 
 
-def _picker(positions: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def _picker(positions: list[int]) -> _Picker:
     if len(positions) > 1:
         return itemgetter(*positions)
     return lambda values: [values[position] for position in positions]

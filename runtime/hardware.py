@@ -71,6 +71,11 @@ def group_limit(device: cl.Device, kernel: cl.Kernel) -> int:
     return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
 
 
+def pauses_at_events(device: cl.Device) -> bool:
+    """Whether a launch's event delays the next launch. On an H100 it does, by 1.7 microseconds."""
+    return device.vendor_id == _NVIDIA
+
+
 def is_cpu(device: cl.Device) -> bool:
     # A simulator claims every type at once, and stands for a GPU.
     return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU

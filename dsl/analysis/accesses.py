@@ -1,5 +1,6 @@
 """How a tile loop moves through memory: each load's and store's address, axis by axis."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -57,6 +58,14 @@ class Access:
             return True
         linear = outer in self.strides and inner in self.strides
         return linear and self.strides[outer] == self.strides[inner] * inner.extent
+
+    def continues_across(self, axes: Sequence[ir.Axis]) -> bool:
+        return all(self.continues(*pair) for pair in itertools.pairwise(axes))
+
+    def is_row(self, axes: Sequence[ir.Axis]) -> bool:
+        """Whether it runs through neighbouring elements along `axes`, forwards and unmasked."""
+        linear = set(self.paces) == set(self.strides) and not self.masked
+        return linear and self.strides.get(axes[-1]) == 1 and self.continues_across(axes)
 
 
 def accesses(loop: ir.Loop, forms: Forms) -> tuple[Access, ...]:

@@ -66,6 +66,7 @@ class Memory:
     buffer: ir.Buffer | None = None
     aligned: bool = True
     written: bool = False
+    streamed: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +83,15 @@ class Place:
     fill: Value | None = None
     aligned: bool = False
     strays: bool = False
+
+    def streams(self, value: Value) -> bool:
+        """Whether a GPU's joined access, or a CPU's store, goes past the cache.
+
+        On a CPU, a narrow store would leave its line half written.
+        """
+        size = value.width * dtypes.SIZE[value.dtype]
+        wide = size >= 8 if self.aligned else size >= 32 and self.memory.dtype == value.dtype
+        return self.memory.streamed and wide
 
 
 @dataclass(eq=False, slots=True)
@@ -118,6 +128,13 @@ class Store:
 
 
 @dataclass(eq=False, slots=True)
+class Prefetch:
+    """A hint that the line at a pointer will be read soon."""
+
+    pointer: Value
+
+
+@dataclass(eq=False, slots=True)
 class For:
     index: Value
     start: Value
@@ -148,7 +165,7 @@ class Keep:
     values: tuple[Value, ...]
 
 
-Statement: TypeAlias = Let | Assign | Store | For | If | Barrier | Keep
+Statement: TypeAlias = Let | Assign | Store | Prefetch | For | If | Barrier | Keep
 
 
 @dataclass(eq=False, slots=True)
@@ -157,13 +174,6 @@ class Kernel:
     memories: list[Memory]
     scalars: dict[ir.Scalar, Value]
     local_size: tuple[int, ...]
-    streamed: bool
-
-    def streams(self, store: Store) -> bool:
-        """Whether a store goes past the cache. A narrow one would leave its line half written."""
-        value, memory = store.value, store.place.memory
-        wide = value.width * dtypes.SIZE[value.dtype] >= 32
-        return self.streamed and wide and memory.buffer is not None and memory.dtype == value.dtype
 
 
 def operands(statement: Statement) -> tuple[Value, ...]:
@@ -175,6 +185,8 @@ def operands(statement: Statement) -> tuple[Value, ...]:
             return (value,)
         case Store(_, pointer, value, mask):
             return (pointer, value, mask) if mask else (pointer, value)
+        case Prefetch(pointer):
+            return (pointer,)
         case For(_, start, stop):
             return start, stop
         case If(condition):

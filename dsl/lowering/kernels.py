@@ -22,7 +22,7 @@ from tilecl.dsl.schedule.plan import Plan, Sweep
 
 def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kernel:
     code, loop, forms = Emitter(), plan.loop, Forms()
-    memories = _memories(loop, misaligned)
+    memories = _memories(plan, misaligned)
     scalars = {
         node: code.name(node.name, _stored_type(node.dtype))
         for node in loop.nodes
@@ -37,7 +37,7 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
             Stager(tiles, evaluator, outputs).run()
         part = outputs[0].point[plan.part] if plan.part else Affine()
         sweeper = Sweeper(code, sweeps, tiles.team, part, outputs[0].point)
-        write_stores(loop, Reducer(evaluator, sweeper, forms, panel), outputs)
+        write_stores(loop, Reducer(evaluator, sweeper, forms, panel, plan.prefetched), outputs)
 
     tiles.run(body)
     if plan.joined:
@@ -45,12 +45,12 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
     place_values(code.root)
     order_values(code.root, plan.early_loads)
     used = [*memories.values(), *code.locals.values()]
-    return Kernel(code.root, used, scalars, plan.local_size, plan.streamed)
+    return Kernel(code.root, used, scalars, plan.local_size)
 
 
-def _memories(loop: ir.Loop, misaligned: Collection[ir.Buffer]) -> dict[ir.Buffer, Memory]:
-    written = [store.buffer for store in loop.stores]
-    read = [node.buffer for node in loop.nodes if isinstance(node, ir.Load)]
+def _memories(plan: Plan, misaligned: Collection[ir.Buffer]) -> dict[ir.Buffer, Memory]:
+    written = [store.buffer for store in plan.loop.stores]
+    read = [node.buffer for node in plan.loop.nodes if isinstance(node, ir.Load)]
     return {
         buffer: Memory(
             buffer.name,
@@ -59,6 +59,7 @@ def _memories(loop: ir.Loop, misaligned: Collection[ir.Buffer]) -> dict[ir.Buffe
             buffer,
             aligned=buffer not in misaligned,
             written=buffer in written,
+            streamed=buffer in plan.streamed,
         )
         for buffer in (*read, *written)
     }

@@ -11,6 +11,7 @@ from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
 from tilecl.dsl.lowering.panels import Panel
+from tilecl.dsl.lowering.prefetching import prefetch
 from tilecl.dsl.lowering.sweeps import (
     SHORT_LOOP,
     Accumulator,
@@ -24,6 +25,7 @@ from tilecl.dsl.lowering.sweeps import (
     flattened,
     in_blocks,
 )
+from tilecl.dsl.schedule.plan import NextRow
 from tilecl.dsl.schedule.staging import factors
 
 #: A sum of products up to this long is one chain of multiply-adds.
@@ -32,9 +34,15 @@ _CHAIN = 8192
 
 class Reducer:
     def __init__(
-        self, evaluator: Evaluator, sweeper: Sweeper, forms: Forms, panel: Panel | None
+        self,
+        evaluator: Evaluator,
+        sweeper: Sweeper,
+        forms: Forms,
+        panel: Panel | None,
+        next_row: NextRow | None,
     ) -> None:
         self.evaluator, self.sweeper, self.forms, self.panel = evaluator, sweeper, forms, panel
+        self.next_row = next_row
         self._levels: dict[tuple[ir.Expr, frozenset[ir.Axis]], dict[ir.Reduce, int]] = {}
 
     def prepare(self, roots: Sequence[ir.Expr], points: Sequence[Point]) -> list[Value]:
@@ -106,6 +114,8 @@ class _Batch:
                 held = [k.holding(code, v) for k, v in zip(self._kinds(1), state, strict=True)]
                 peers = team.meet(round, held, purposes)
                 state = functools.reduce(self._joined, [peer.values for peer in peers])
+            if row := self._reducer.next_row:
+                prefetch(self._reducer.sweeper, self._evaluator.memories[row.access.buffer], row)
         for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
             self._evaluator.provide(node, point, *parts)
         return state

@@ -96,7 +96,7 @@ class Sweeper:
         first = affine.minimum(vector, vectors - 1) * sweep.width
         if sweep.realigned:
             # The head again, in a form that cancels the row's start in an address.
-            start = self._row_start(sweep.realigned)
+            start = self.row_start(sweep.realigned)
             first += -(-start // sweep.width) * sweep.width - start
         if sweep.simd:
             return [Element(sweep.dim.bind(first + self.code.lane(sweep.width)), mask)]
@@ -121,14 +121,14 @@ class Sweeper:
             index = number + (extent - odd)
             if sweep.realigned:
                 # Some lie before the vectors, in the row's head, and the others after.
-                head = -self._row_start(sweep.realigned) % sweep.width
+                head = -self.row_start(sweep.realigned) % sweep.width
                 after = code.nonnegative(number - head)
                 index = code.form(code.where(after, code.index(index), code.index(number)))
             mask = code.all([mine, code.below(member + first, odd)])
             steps.append([Element(sweep.dim.bind(index), mask)])
         return steps
 
-    def _row_start(self, access: Access) -> Affine:
+    def row_start(self, access: Access) -> Affine:
         strides = [(self.origin[a], n) for a, n in access.strides.items() if not a.span]
         return affine.total(strides) + access.start
 

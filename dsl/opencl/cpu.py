@@ -6,7 +6,7 @@ What goes beyond OpenCL C is compiled only by PoCL, on a CPU that has the instru
 _POCL = "defined(POCL_DEVICE_ADDRESS_BITS)"
 
 #: PoCL moves a vector one element at a time, and leaves LLVM to join them, which it often cannot.
-_MOVES = {
+MOVES = {
     "load": f"""
 $T $F($space const $S *from) {{
 #if {_POCL}
@@ -39,7 +39,7 @@ $T $F(ushort$N bits) {{
     __asm__("vcvtph2ps %1, %0" : "=x"(to) : "x"(from));
     return to$lanes;
 #else
-    return vload_half$N(0, (const half *)&bits);
+    $portable
 #endif
 }}""",
     "to_half": f"""
@@ -51,7 +51,7 @@ ushort$N $F($T a) {{
     __asm__("vcvtps2ph $$0, %1, %0" : "=x"(to) : "x"(from));
     return to$lanes;
 #else
-    ushort$N bits; vstore_half${{N}}_rte(a, 0, (half *)&bits); return bits;
+    $portable
 #endif
 }}""",
 }
@@ -106,8 +106,6 @@ $T $F($T a, $T b) { return ($T)($calls); }"""
 
 def form(job: str, dtype: str, width: int) -> tuple[str, dict[str, str]] | None:
     """The text of a function and its own blanks, if a CPU has one for the job."""
-    if (move := job.removesuffix("_local")) in _MOVES:
-        return _MOVES[move], {"space": "__global" if move == job else "__local"}
     if dtype == "float64" and job in ("pow", "fmod") and width > 4:
         fours = ("0123", "4567", "89ab", "cdef")[: width // 4]
         return _IN_FOURS, {"calls": ", ".join(f"{job}(a.s{four}, b.s{four})" for four in fours)}

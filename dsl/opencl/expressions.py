@@ -102,6 +102,9 @@ class Expressions:
             memory, function = place.memory, self._library.load_within(value.dtype, value.width)
             bounds = f"{self.names[memory]}, {memory.first}, {memory.last}"
             text = f"{function}({self.address(pointer, place)}, {bounds})"
+        elif place.streams(value):
+            function = self._library.streamed_load(value.dtype, value.width)
+            text = f"{function}({self.address(pointer, place)})"
         elif value.width > 1 and not place.aligned:
             address, local = self.address(pointer, place), place.memory.buffer is None
             text = self._library.load(address, value.dtype, value.width, local)
@@ -147,7 +150,7 @@ class Expressions:
                 op = "at_least" if op == "maximum" else "at_most"
             return self._call(library.function(op, value.dtype, value.width), *args)
         if op in ("floordiv", "mod"):
-            return self._call(library.function(f"float_{op}", value.dtype, value.width), *args)
+            return self._call(library.float_division(op, value.dtype, value.width), *args)
         return self._call(
             library.builtin("fabs" if op == "abs" else op, value.dtype, value.width), *args
         )

@@ -5,8 +5,13 @@ from string import Template
 import numpy as np
 
 from tilecl.dsl import dtypes
-from tilecl.dsl.opencl import cpu
+from tilecl.dsl.opencl import cpu, ptx
 from tilecl.dsl.opencl.spelling import literal, mask_type, suffix, type_name
+
+_HALVES = {
+    "from_half": "return vload_half$N(0, (const half *)&bits);",
+    "to_half": "ushort$N bits; vstore_half${N}_rte(a, 0, (half *)&bits); return bits;",
+}
 
 #: $F is the function, $T its type, $S that as a scalar, $U as unsigned, and $N the vector's width.
 _PORTABLE = {
@@ -18,10 +23,10 @@ $T $F($T a, $T b) { $T m = a < b ? a : b; return a != a ? a : m; }""",
 $T $F($T a, $T bound) { return bound > a ? bound : a; }""",
     "at_most": """
 $T $F($T a, $T bound) { return bound < a ? bound : a; }""",
-    "from_half": """
-$T $F(ushort$N bits) { return vload_half$N(0, (const half *)&bits); }""",
-    "to_half": """
-ushort$N $F($T a) { ushort$N bits; vstore_half${N}_rte(a, 0, (half *)&bits); return bits; }""",
+    "from_half": f"""
+$T $F(ushort$N bits) {{ {_HALVES["from_half"]} }}""",
+    "to_half": f"""
+ushort$N $F($T a) {{ {_HALVES["to_half"]} }}""",
     "float_mod": """
 $T $F($T a, $T b) {
     $T r = $fmod(a, b), zero = ($T)0;
@@ -80,53 +85,6 @@ void $F($T value, __global $S *to) {
 }""",
 }
 
-_PTX = {
-    "maximum": """
-float $F(float a, float b) {
-    float m;
-    asm("max.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
-    return m;
-}""",
-    "minimum": """
-float $F(float a, float b) {
-    float m;
-    asm("min.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
-    return m;
-}""",
-    "unfused_mul": """
-float $F(float a, float b) {
-    float p;
-    asm("mul.rn.f32 %0, %1, %2;" : "=f"(p) : "f"(a), "f"(b));
-    return p;
-}""",
-    "from_half": """
-float $F(ushort bits) { float a; asm("cvt.f32.f16 %0, %1;" : "=f"(a) : "h"(bits)); return a; }""",
-    "to_half": """
-ushort $F(float a) {
-    ushort bits;
-    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
-    return bits;
-}""",
-    "atomic_add": """
-void $F(volatile __global float *to, float a) {
-    asm volatile("red.global.add.f32 [%0], %1;" :: "l"(to), "f"(a) : "memory");
-}""",
-}
-
-_SHUFFLE = """
-uint $F(uint a, int stride) {
-    uint theirs;
-    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(theirs) : "r"(a), "r"(stride));
-    return theirs;
-}"""
-
-_UNFUSED_DOUBLE = """
-double $F(double a, double b) {
-    double p;
-    asm("mul.rn.f64 %0, %1, %2;" : "=d"(p) : "d"(a), "d"(b));
-    return p;
-}"""
-
 #: Few loads reach an end of their buffer, so that code is kept out of the way.
 _LOAD_LANES = """
 __attribute__((noinline, cold))
@@ -166,8 +124,8 @@ $R $F($T a) {
 class Library:
     """The functions that a program has called so far."""
 
-    def __init__(self, ptx: bool, on_cpu: bool = False) -> None:
-        self.ptx, self._cpu = ptx, on_cpu
+    def __init__(self, with_ptx: bool, on_cpu: bool = False) -> None:
+        self.ptx, self._cpu = with_ptx, on_cpu
         self.extensions: dict[str, None] = {}
         self._functions: dict[str, str] = {}
 
@@ -181,15 +139,15 @@ class Library:
     def function(self, job: str, dtype: str, width: int = 1) -> str:
         """The name of the function that does a job on values of a type."""
         if self._cpu and (found := cpu.form(job, dtype, width)):
-            return self._add(job, found[0], dtype, width, **found[1])
-        special = self.has_ptx(dtype, width) and job in _PTX
-        text = (_PTX if special else _PORTABLE)[job]
-        more = {}
-        if "$store" in text:
-            more["store"] = self.store("value", "to", dtype, width)
-        if "$fmod" in text:
-            more["fmod"] = self.builtin("fmod", dtype, width)
-        return self._add(job, text, dtype, width, **more)
+            portable = Template(_HALVES.get(job, "")).substitute(N=suffix(width))
+            return self._add(job, found[0], dtype, width, **found[1], portable=portable)
+        special = self.has_ptx(dtype, width) and job in ptx.FLOAT32
+        return self._add(job, (ptx.FLOAT32 if special else _PORTABLE)[job], dtype, width)
+
+    def float_division(self, op: str, dtype: str, width: int) -> str:
+        """NumPy's "floordiv" or "mod"."""
+        job, fmod = f"float_{op}", self.builtin("fmod", dtype, width)
+        return self._add(job, _PORTABLE[job], dtype, width, fmod=fmod)
 
     def builtin(self, name: str, dtype: str, width: int) -> str:
         """The function that serves for one of OpenCL C's own."""
@@ -199,16 +157,34 @@ class Library:
     def load(self, address: str, dtype: str, width: int, local: bool = False) -> str:
         """A vector read from an address that is aligned only for its elements."""
         if self._cpu:
-            return f"{self.function('load' + '_local' * local, dtype, width)}({address})"
+            return f"{self._move('load', dtype, width, local)}({address})"
         return f"vload{width}(0, {address})"
 
     def store(self, value: str, address: str, dtype: str, width: int, local: bool = False) -> str:
         if self._cpu:
-            return f"{self.function('store' + '_local' * local, dtype, width)}({value}, {address})"
+            return f"{self._move('store', dtype, width, local)}({value}, {address})"
         return f"vstore{width}({value}, 0, {address})"
 
+    def storing(self, job: str, dtype: str, width: int) -> str:
+        """A function that falls back on a plain store of a vector."""
+        store = self.store("value", "to", dtype, width)
+        return self._add(job, _PORTABLE[job], dtype, width, store=store)
+
+    def streamed_store(self, dtype: str, width: int) -> str:
+        if self._cpu:
+            return self.storing("stream", dtype, width)
+        return self._add("stream", ptx.STREAMED_STORES[width * dtypes.SIZE[dtype]], dtype, width)
+
+    def streamed_load(self, dtype: str, width: int) -> str:
+        return self._add("load_once", ptx.STREAMED_LOADS[width * dtypes.SIZE[dtype]], dtype, width)
+
+    def prefetch(self, address: str) -> str:
+        if self.ptx:
+            return f"{self._add('prefetch', ptx.PREFETCH, 'uint8', 1)}({address})"
+        return f"prefetch({address}, 1)"
+
     def shuffle(self) -> str:
-        return self._add("shuffle", _SHUFFLE, "uint32", 1)
+        return self._add("shuffle", ptx.SHUFFLE, "uint32", 1)
 
     def load_within(self, dtype: str, width: int) -> str:
         """A vector load that reads nothing outside its buffer."""
@@ -217,7 +193,7 @@ class Library:
         return self._add("load_within", _LOAD_WITHIN, dtype, width, by_lane=by_lane, load=load)
 
     def unfused_mul(self, dtype: str) -> str:
-        text = _PTX["unfused_mul"] if dtype == "float32" else _UNFUSED_DOUBLE
+        text = ptx.FLOAT32["unfused_mul"] if dtype == "float32" else ptx.UNFUSED_DOUBLE
         return self._add("unfused_mul", text, dtype, 1)
 
     def atomic(self, op: str, dtype: str) -> str:
@@ -260,6 +236,10 @@ class Library:
             greatest=literal(target, high, width),
         )
 
+    def _move(self, job: str, dtype: str, width: int, local: bool) -> str:
+        name, space = (f"{job}_local", "__local") if local else (job, "__global")
+        return self._add(name, cpu.MOVES[job], dtype, width, space=space)
+
     def _add(self, job: str, text: str, dtype: str, width: int, **more: str) -> str:
         name = f"tilecl_{job}_{type_name(dtype, width)}"
         if name not in self._functions:
@@ -276,10 +256,17 @@ class Library:
 
 def ptx_probe() -> str:
     """A program that builds only where all of the inline PTX does."""
-    library = Library(ptx=True)
-    call = {job: library.function(job, "float32") for job in _PTX}
+    library = Library(with_ptx=True)
+    call = {job: library.function(job, "float32") for job in ptx.FLOAT32}
     value = f"{call['from_half']}({call['to_half']}({call['unfused_mul']}(x[0], x[1])))"
     value = f"{call['maximum']}({call['minimum']}({value}, x[2]), x[3])"
     value = f"as_float({library.shuffle()}(as_uint({value}), 1))"
-    kernel = f"__kernel void probe(__global float *x) {{ {call['atomic_add']}(x, {value}); }}"
+    lines = [f"{call['atomic_add']}(x, {value});", f"{library.prefetch('x')};"]
+    for width in 2, 4:
+        load, store = (
+            library.streamed_load("float32", width),
+            library.streamed_store("float32", width),
+        )
+        lines.append(f"{store}({load}(x + 4), x + 8);")
+    kernel = f"__kernel void probe(__global float *x) {{ {' '.join(lines)} }}"
     return "\n".join([*library.source, kernel])

@@ -12,6 +12,7 @@ from tilecl.dsl.lowering.code import (
     Kernel,
     Let,
     Memory,
+    Prefetch,
     Statement,
     Store,
     Value,
@@ -96,6 +97,8 @@ class KernelPrinter:
                 yield f"{kind}{self._variables[variable]} = {text(value)};"
             case Store():
                 yield self._store(statement)
+            case Prefetch(pointer):
+                yield f"{self._library.prefetch(text(pointer))};"
             case For(index, start, stop, body):
                 declared, name = self._declaration(index), self.names[index]
                 yield f"for ({declared} = {text(start)}; {name} < {text(stop)}; {name}++) {{"
@@ -123,10 +126,10 @@ class KernelPrinter:
         if store.combine:
             line = f"{self._library.atomic(store.combine, value.dtype)}({address}, {text});"
         elif mask and mask.width > 1:
-            function = self._library.function("store_some", value.dtype, value.width)
+            function = self._library.storing("store_some", value.dtype, value.width)
             return f"{function}({text}, {address}, {expressions.text(mask)});"
-        elif self._kernel.streams(store):
-            function = self._library.function("stream", value.dtype, value.width)
+        elif store.place.streams(value):
+            function = self._library.streamed_store(value.dtype, value.width)
             line = f"{function}({text}, {address});"
         elif value.width > 1 and not store.place.aligned:
             local = store.place.memory.buffer is None

@@ -1,6 +1,5 @@
 """Collapse strategies: which of a loop's axes merge into one dimension, and in what order."""
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -122,12 +121,24 @@ class Nest:
         access = self.accesses[0]
         if self.scans or list(dim.axes) != self.spans or dim.extent < 8 * width:
             return None
-        linear = set(access.paces) == set(access.strides) and not access.masked
-        pairs = itertools.pairwise(dim.axes)
-        dense = access.pace(dim.axes[-1]) == 1 and all(access.continues(*pair) for pair in pairs)
         starts = [access.start, *(access.strides.get(axis, 0) for axis in self.axes)]
-        forwards = linear and dense and access.strides[dim.axes[-1]] == 1
-        return access if forwards and math.gcd(*starts) % width else None
+        return access if access.is_row(dim.axes) and math.gcd(*starts) % width else None
+
+    @cached_property
+    def reused_row(self) -> Access | None:
+        """The largest load, if each tile reduces a row of it and then stores along that row."""
+        if not (self.wide and self.axes and self.loads):
+            return None
+        access, span = self.loads[0], self.wide[0]
+        reduced = any(span in node.over for node in self.reductions)
+        stored = any(span in store.spans for store in self.loop.stores)
+        onwards = all(access.strides.get(axis, 0) > 0 for axis in self.axes)
+        return access if reduced and stored and onwards and access.is_row(self.wide) else None
+
+    @cached_property
+    def strategies(self) -> list[str]:
+        """The collapse strategies whose layouts differ from those of all earlier ones."""
+        return distinct({name: self.layout(name, "stores", False) for name in STRATEGIES})
 
     def pace(self, axis: ir.Axis) -> float:
         """The stride along an axis in the largest load that carries it, or else store."""
@@ -186,6 +197,14 @@ class Nest:
         if strategy == "none" or (strategy == "contiguous" and self.told_apart & {outer, inner}):
             return False
         return all(access.continues(outer, inner) for access in self.accesses)
+
+
+def distinct(layouts: dict[str, Layout]) -> list[str]:
+    """The first name of each layout."""
+    first: dict[Layout, str] = {}
+    for name, layout in layouts.items():
+        first.setdefault(layout, name)
+    return list(first.values())
 
 
 def _carries_both(access: Access, first: ir.Axis, second: ir.Axis) -> bool:

@@ -22,6 +22,9 @@ _VECTOR_PACE = 4
 #: kernel alone, and would not see that gain.
 STREAMED_BYTES = 2 << 20
 
+#: A compute unit works on several shorter rows at once, and loads one while it computes another.
+LONG_ROW = 8192
+
 
 @dataclass(frozen=True)
 class Knob:
@@ -52,9 +55,10 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     vectors = vector_axes(nest, limits)
     widest = max((reach[axis] for axis in vectors), default=1)
     wide, rank = volume(nest.wide), len(nest.axes)
+    orders = {order: nest.layout("none", order, False) for order in collapse.ORDERS}
     knobs = {
-        "collapse": _distinct(dict(zip(collapse.STRATEGIES, layouts, strict=False))),
-        "order": _distinct({o: nest.layout("none", o, False) for o in collapse.ORDERS}),
+        "collapse": _named(nest.strategies),
+        "order": _named(collapse.distinct(orders)),
         "grid": _named(("flat", "2d", "3d")[: max(rank, 1)]),
         "group": Knob(groups, groups[0]),
         "group.x": _near(groups if rank > 1 else groups[:1], 32),
@@ -82,7 +86,9 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
     knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
-    streams = limits.cpu and large and not nest.in_place
+    long = not limits.cpu and nest.reused_row and wide >= LONG_ROW
+    knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if long else 1])
+    streams = (limits.cpu or (long and limits.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
     staged = staging.candidate(nest)
     panels = ["panel"] * bool(limits.cpu and staging.product(nest))
@@ -103,14 +109,6 @@ def vector_axes(nest: Nest, limits: Limits) -> list[ir.Axis]:
     promising = sorted(filter(contiguous_bytes, axes), key=contiguous_bytes, reverse=True)
     innermost = [dim.axes[-1] for dim in nest.layout("none", "stores", False).tiles[-1:]]
     return list(dict.fromkeys([*promising, *innermost]))
-
-
-def _distinct(layouts: dict[str, collapse.Layout]) -> Knob:
-    """The choices whose layouts differ from those of all earlier ones."""
-    first: dict[collapse.Layout, str] = {}
-    for name, layout in layouts.items():
-        first.setdefault(layout, name)
-    return _named(first.values())
 
 
 def _named(choices: Iterable[str]) -> Knob:

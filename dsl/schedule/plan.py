@@ -46,6 +46,15 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class NextRow:
+    """The first `length` elements of the row that starts `distance` elements after a tile's own."""
+
+    access: Access
+    distance: int
+    length: int
+
+
+@dataclass(frozen=True)
 class Sweep:
     """How a span is run through: in steps of `width` elements for each of `team` work-items.
 
@@ -144,8 +153,10 @@ class Plan:
     interior: bool = False
     #: Whether all loads come first, or each just before its uses.
     early_loads: bool = False
-    #: Whether wide stores go past the cache, which then need not read their lines first.
-    streamed: bool = False
+    #: Buffers whose wide accesses go past the cache, or are the first to leave it.
+    streamed: frozenset[ir.Buffer] = frozenset()
+    #: What a team asks for once it has reduced its own row.
+    prefetched: NextRow | None = None
 
     @property
     def tilings(self) -> tuple[Tiling, ...]:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tilecl.dsl import dtypes
+from tilecl.dsl.analysis.accesses import Access, volume
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import resources, staging
 from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
 from tilecl.dsl.schedule.knobs import NOWHERE, Knob
-from tilecl.dsl.schedule.plan import Config, Plan, Staging, Sweep, Tiling, ceil_div
+from tilecl.dsl.schedule.plan import Config, NextRow, Plan, Staging, Sweep, Tiling, ceil_div
 
 #: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
 _GRID = ((1 << 31) - 1, 65535, 65535)
@@ -25,6 +27,9 @@ _OUTPUTS = 256
 
 #: A ragged vector axis of this many tiles keeps its alignment, and peels its last tile.
 _PEELED_TILES = 64
+
+#: About what memory brings a compute unit while it computes on a row. More only crowds the cache.
+_PREFETCHED_BYTES = 64 << 10
 
 
 class Refusal(IllegalConfig):
@@ -79,8 +84,6 @@ class Planner:
         plan = Plan(nest.loop, (), (), joined=width > 1 and not simd, early_loads=early)
         if staged:
             return self._staged(plan, staged, layout, tilings)
-        if width > 1:
-            plan = replace(plan, streamed=self._choice("stores") == "streamed")
         sweeps = []
         for dim in layout.spans:
             sweep = Sweep(dim, team=team, parts=parts) if dim == wide else Sweep(dim)
@@ -90,6 +93,8 @@ class Planner:
                 sweep = replace(sweep, width=width, simd=simd, realigned=rows)
             sweeps.append(self._unrolled(sweep))
         plan = replace(plan, sweeps=tuple(sweeps), team=team)
+        if width > 1 and self._choice("stores") == "streamed":
+            plan = self._streamed(plan)
         if self.config["staging"] == "panel":
             return self._panelled(plan, tilings)
         tilings = self._with_serial(tilings, str(self._asked["serial.axis"]))
@@ -132,6 +137,14 @@ class Planner:
         if sweep.trips and sweep.unroll > 1 and self._nest.wide[-1] in dim.axes:
             return replace(sweep, apart=self._choice("steps") == "apart")
         return sweep
+
+    def _streamed(self, plan: Plan) -> Plan:
+        """A row that stays in a GPU's registers has no more need of the cache than a result has."""
+        buffers = {store.buffer for store in plan.loop.stores}
+        row = self._nest.reused_row
+        if row and plan.joined and not any(sweep.trips for sweep in plan.sweeps):
+            buffers.add(row.buffer)
+        return replace(plan, streamed=frozenset(buffers))
 
     def _with_serial(self, tilings: list[Tiling], name: str) -> list[Tiling]:
         for place, tiling in enumerate(tilings):
@@ -181,7 +194,17 @@ class Planner:
             raise Refusal("teams that update a tensor must take equal turns", ["serial.axis"])
         across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
         adjacent = not 0 < across < nest.pace(nest.wide[-1])
-        return replace(plan, group=(size // team,), team_adjacent=adjacent)
+        plan = replace(plan, group=(size // team,), team_adjacent=adjacent)
+        if nest.reused_row and self._choice("prefetch") == "next":
+            return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
+        return plan
+
+    def _next_row(self, plan: Plan, row: Access) -> NextRow:
+        """That of a team's next turn, or else of the work-group that will take this one's place."""
+        tiling = next((t for t in plan.tilings if t.serial > 1), plan.tilings[-1])
+        tiles = 1 if tiling.serial > 1 else self._limits.compute_units * plan.group[0]
+        length = min(volume(self._nest.wide), _PREFETCHED_BYTES // dtypes.SIZE[row.buffer.dtype])
+        return NextRow(row, tiles * tiling.size * row.strides[tiling.dim.axes[-1]], length)
 
     def _staged(
         self, plan: Plan, found: staging.Candidate, layout: Layout, tilings: list[Tiling]

@@ -23,7 +23,7 @@ class Candidate:
 
 
 def candidate(nest: Nest) -> Candidate | None:
-    if len(nest.axes) < 2 or nest.in_place or any(store.spans for store in nest.loop.stores):
+    if len(nest.axes) < 2 or not _only_new_tiles(nest):
         return None
     axes = [dim.axes[0] for dim in nest.layout("none", "stores", False).tiles]
     if len(nest.reductions) == 1 and 1 < volume(nest.wide) <= _LONGEST_SUM:
@@ -33,7 +33,7 @@ def candidate(nest: Nest) -> Candidate | None:
 
 def product(nest: Nest) -> tuple[ir.Expr, ...]:
     """The factors of the loop's only reduction, if a panel could hold one of them."""
-    if len(nest.reductions) != 1 or nest.in_place or any(s.spans for s in nest.loop.stores):
+    if len(nest.reductions) != 1 or not _only_new_tiles(nest):
         return ()
     found = factors(nest.reductions[0])
     shared = any(not set(nest.axes) <= set(factor.axes) for factor in found)
@@ -61,6 +61,11 @@ def operand(nest: Nest, value: ir.Expr, rows: Dim, columns: Dim, width: int) -> 
             break
         length *= axis.extent
     return StagedOperand(value, down < across, math.gcd(length, width))
+
+
+def _only_new_tiles(nest: Nest) -> bool:
+    """Whether the loop stores along no span, and into nothing that it reads."""
+    return not nest.in_place and not any(store.spans for store in nest.loop.stores)
 
 
 def _product(node: ir.Reduce, axes: list[ir.Axis]) -> Candidate | None:

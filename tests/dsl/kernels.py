@@ -11,6 +11,10 @@ GPU = Limits(max_group_size=1024, max_group_shape=(1024, 1024, 64), local_bytes=
 CPU = Limits(cpu=True, compute_units=2, fast_local=False, vector_width=8)
 
 
+def first_loop(knobs):
+    return {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+
+
 @tl.kernel
 def blur(x):
     y = tl.empty(x.shape, x.dtype)

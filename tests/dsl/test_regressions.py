@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tilecl as tl
+from tests.dsl.kernels import first_loop
 from tests.dsl.language.running import by_rows, mapping, same
 from tests.needs import program
 from tests.ops.devices import both_styles
@@ -92,7 +93,7 @@ def test_a_mask_that_is_held_across_a_barrier():
     knobs = {"staging": "local", "group": 4, "group.x": 2, "vector.width": 16}
     knobs |= {"item.i": 2, "item.j": 3, "loads": "early"}
     with tl.use(both_styles()[GPU]):
-        hint = {f"loop0.{name}": value for name, value in knobs.items()}
+        hint = first_loop(knobs)
         prepared = choose.prepare(mask, x, config=choose.workload(mask, x).space.fit(hint))
         assert "barrier(" in prepared.source
         np.testing.assert_allclose(prepared(mask, x), choose.interpret(mask, x), 1e-3)

@@ -10,6 +10,7 @@ from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, power_above, vector, waste
+from tilecl.dsl.schedule.knobs import LONG_ROW
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
 #: Work-items that keep one compute unit busy.
@@ -28,6 +29,9 @@ _SHORT = 32
 #: Values that a work-item can hold and still leave room for enough others.
 _REGISTERS = 160
 
+#: The registers of a large GPU's compute unit, and those that a work-item needs beside its values.
+_REGISTER_FILE, _SPARE = 1 << 16, 28
+
 
 def guesses(outline: Outline) -> Iterator[Config]:
     nest, limits = outline.nest, outline.limits
@@ -43,6 +47,8 @@ def guesses(outline: Outline) -> Iterator[Config]:
     )
     if window:
         yield from _windows(outline)
+    if outline.span_vector and nest.reused_row and volume(nest.wide) >= LONG_ROW:
+        yield from _long_rows(outline, outline.span_vector)
     if nest.wide and not (window and outline.sharing and outline.taps <= WINDOW):
         yield from _sweeps(outline)
 
@@ -151,6 +157,20 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
             f"unroll.{name}": unroll for name in (outline.layout.spans[-1].name, nest.wide[-1].name)
         }
         yield config | vector(dim, width)
+
+
+def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
+    """Where a row takes most of the registers, a smaller team leaves more of them for it."""
+    team = 512
+    if outline.limits.max_group_size < 2 * team:
+        return
+    if not _REGISTER_FILE - 2 * team * _SPARE < dim.extent <= _REGISTER_FILE - team * _SPARE:
+        return
+    held: Config = {"collapse": "contiguous", "group": team, "team": team, f"unroll.{dim.name}": 64}
+    ahead: Config = {"prefetch": "next"}
+    for hints in {}, ahead | {"stores": "streamed"}, ahead:
+        for width in 4, ALIGNMENT // outline.element:
+            yield held | hints | vector(dim, width)
 
 
 def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[Config]:

@@ -1,12 +1,11 @@
 """Guesses for a CPU's products: one factor in a panel, while the other streams past it."""
 
-import itertools
 import math
 from collections.abc import Iterator
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import Access
-from tilecl.dsl.schedule import collapse, staging
+from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.guesses.outline import Outline, vector, waste
 from tilecl.dsl.schedule.plan import Config, ceil_div
@@ -26,9 +25,8 @@ def guesses(outline: Outline) -> list[Config]:
     found = staging.candidate(outline.nest)
     if not found or not found.reduction or outline.taps < _LEAST:
         return []
-    # Of strategies that give one layout, only the first is a choice.
-    distinct = {outline.nest.layout(s, "stores", False): s for s in collapse.STRATEGIES[::-1]}
-    options = [option for each in distinct.values() for option in _options(outline, found, each)]
+    strategies = outline.nest.strategies[::-1]  # of two that tie, the one that merges more
+    options = [option for each in strategies for option in _options(outline, found, each)]
     return [config for _, config in sorted(options, key=lambda option: option[0])[:4]]
 
 
@@ -67,6 +65,6 @@ def _moving(access: Access, across: Dim, width: int, down: Dim, taps: int) -> fl
     """What filling the panel or storing a result adds to the time of each multiply-add."""
     if not access.pace(across.axes[-1]):
         return 0
-    dense = all(access.continues(*pair) for pair in itertools.pairwise(across.axes))
-    cost = 4 if dense and access.pace(across.axes[-1]) <= 2 else 4 * width
+    dense = access.continues_across(across.axes) and access.pace(across.axes[-1]) <= 2
+    cost = 4 if dense else 4 * width
     return cost / (down.extent if any(axis.span for axis in access.paces) else taps)

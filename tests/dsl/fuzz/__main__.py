@@ -49,8 +49,9 @@ def attempt(choices, seed, config=None):
         return chosen
 
     try:
-        # These tensors are too small to be streamed otherwise.
-        with tl.use(devices()[seed % 10][1]), mock.patch.object(knobs, "STREAMED_BYTES", 0):
+        # These tensors are too small to be streamed or prefetched otherwise.
+        lowered = mock.patch.multiple(knobs, STREAMED_BYTES=0, LONG_ROW=0)
+        with tl.use(devices()[seed % 10][1]), lowered:
             check(case, seed, pick)
     except Exception as error:
         return case, seen, error

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.dsl.kernels import EXAMPLES, row_sum
+from tests.dsl.kernels import EXAMPLES, first_loop, row_sum
 from tests.ops.devices import both_styles
 
 styles = pytest.mark.parametrize("style", [0, 1], ids=["cpu", "gpu"])
@@ -44,7 +44,7 @@ def test_random_configs(name, style):
     ],
 )
 def test_each_strategy(name, knobs, launches, mark, style):
-    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    config = first_loop(knobs)
     prepared = check(EXAMPLES[name], lambda space: [space.fit(config)], style)
     assert len(prepared.launches) == launches
     assert mark in prepared.source
@@ -53,7 +53,7 @@ def test_each_strategy(name, knobs, launches, mark, style):
 @pytest.mark.parametrize("team", [1, 4, 32])
 def test_rows_of_odd_length_are_read_as_aligned_vectors(team):
     knobs = {"team": team, "vector.width": 4, "item.i": 1, "split": 2, "unroll.k": 2}
-    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    config = first_loop(knobs)
     prepared = check(EXAMPLES["row reduction"], lambda space: [space.fit(config)], style=1)
     assert "*(__global const float4 *)" in prepared.source
 
@@ -71,7 +71,7 @@ def test_steps_that_lie_apart_take_each_element_once_and_keep_the_first_of_ties(
 
     x = np.random.default_rng(0).integers(0, 200, (3, 2531), "int32")
     knobs = {"vector.axis": "k", "vector.width": width, "split": split, "unroll.k": 3}
-    config = {f"loop0.{knob}": choice for knob, choice in knobs.items()}
+    config = first_loop(knobs)
     with tl.use(both_styles()[0]):
         adjacent, apart = (
             summary.prepare(x, config=config | {"loop0.steps": steps})

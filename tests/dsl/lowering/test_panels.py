@@ -5,6 +5,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tilecl as tl
+from tests.dsl.kernels import first_loop
 from tests.ops.devices import both_styles, disguised
 
 
@@ -30,10 +31,6 @@ def model(x, w):
     return np.einsum("cijab,ocab->oij", sliding_window_view(padded, (3, 3), (1, 2))[:, ::2], w)
 
 
-def prefixed(knobs):
-    return {f"loop0.{knob}": choice for knob, choice in knobs.items()}
-
-
 @pytest.mark.parametrize(
     ("dtype", "knobs"),
     [
@@ -47,7 +44,7 @@ def prefixed(knobs):
 def test_either_factor_at_ragged_extents(dtype, knobs):
     x, w = operands(dtype)
     with tl.use(both_styles()[0]):
-        prepared = filtered.prepare(x, w, config=prefixed(knobs))
+        prepared = filtered.prepare(x, w, config=first_loop(knobs))
         np.testing.assert_array_equal(prepared(x, w), model(x, w))
     assert prepared.config["loop0.staging"] == "panel"
     assert "__local" in prepared.source
@@ -67,7 +64,7 @@ def test_a_config_that_cannot_have_one_is_refused_and_fitted(knobs, reason):
     with tl.use(both_styles()[0]):
         x, w = operands()
         space = filtered.workload(x[:, :6], w[:2]).space
-    config = prefixed({"staging": "panel", "vector.axis": "j", "vector.width": 4} | knobs)
+    config = first_loop({"staging": "panel", "vector.axis": "j", "vector.width": 4} | knobs)
     with pytest.raises(tl.ArgumentError, match=reason):
         space.check(config)
     assert space.fit(config)["loop0.staging"] == "none"
@@ -79,6 +76,6 @@ def test_a_panel_keeps_within_local_memory_and_off_gpus():
         space = filtered.workload(*arrays).space
         assert space.default["loop0.staging"] == "none"
         with pytest.raises(tl.ArgumentError, match="bytes of local memory"):
-            space.check(prefixed({"staging": "panel", "serial.axis": "o", "item.o": 1}))
+            space.check(first_loop({"staging": "panel", "serial.axis": "o", "item.o": 1}))
     with tl.use(both_styles()[1]):
         assert "panel" not in filtered.workload(*arrays).space.knobs["loop0.staging"]

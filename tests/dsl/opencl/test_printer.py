@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.dsl.kernels import CPU, GPU, blur, row_sum, softmax
+from tests.dsl.kernels import CPU, GPU, blur, first_loop, row_sum, softmax
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.schedule.space import Space
 
@@ -27,7 +27,7 @@ GOLDEN = {
 def test_golden_kernels(name):
     kernel, shape, limits, knobs = GOLDEN[name]
     program = kernel.workload(np.zeros(shape, "float32"))._program
-    config = Space(program, limits).fit({f"loop0.{k}": v for k, v in (PLAIN | knobs).items()})
+    config = Space(program, limits).fit(first_loop(PLAIN | knobs))
     source = compile_program(program, limits, config).source
     path = Path(__file__).parent / "golden" / f"{name}.cl"
     if "TILECL_REGOLD" in os.environ:

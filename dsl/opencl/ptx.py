@@ -1,0 +1,81 @@
+"""Functions in inline PTX, for NVIDIA. `library` fills in their blanks, and has portable forms."""
+
+FLOAT32 = {
+    "maximum": """
+float $F(float a, float b) {
+    float m;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
+    return m;
+}""",
+    "minimum": """
+float $F(float a, float b) {
+    float m;
+    asm("min.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
+    return m;
+}""",
+    "unfused_mul": """
+float $F(float a, float b) {
+    float p;
+    asm("mul.rn.f32 %0, %1, %2;" : "=f"(p) : "f"(a), "f"(b));
+    return p;
+}""",
+    "from_half": """
+float $F(ushort bits) { float a; asm("cvt.f32.f16 %0, %1;" : "=f"(a) : "h"(bits)); return a; }""",
+    "to_half": """
+ushort $F(float a) {
+    ushort bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(a));
+    return bits;
+}""",
+    "atomic_add": """
+void $F(volatile __global float *to, float a) {
+    asm volatile("red.global.add.f32 [%0], %1;" :: "l"(to), "f"(a) : "memory");
+}""",
+}
+
+SHUFFLE = """
+uint $F(uint a, int stride) {
+    uint theirs;
+    asm volatile("shfl.sync.bfly.b32 %0, %1, %2, 31, -1;" : "=r"(theirs) : "r"(a), "r"(stride));
+    return theirs;
+}"""
+
+UNFUSED_DOUBLE = """
+double $F(double a, double b) {
+    double p;
+    asm("mul.rn.f64 %0, %1, %2;" : "=d"(p) : "d"(a), "d"(b));
+    return p;
+}"""
+
+PREFETCH = """
+void $F(__global const void *at) { asm volatile("prefetch.global.L2 [%0];" :: "l"(at)); }"""
+
+#: Loads and stores whose lines are the first to leave the cache, by their bytes.
+STREAMED_LOADS = {
+    8: """
+$T $F(__global const void *from) {
+    uint a, b;
+    asm("ld.global.cs.nc.v2.b32 {%0, %1}, [%2];" : "=r"(a), "=r"(b) : "l"(from));
+    return as_$T((uint2)(a, b));
+}""",
+    16: """
+$T $F(__global const void *from) {
+    uint a, b, c, d;
+    asm("ld.global.cs.nc.v4.b32 {%0, %1, %2, %3}, [%4];"
+        : "=r"(a), "=r"(b), "=r"(c), "=r"(d) : "l"(from));
+    return as_$T((uint4)(a, b, c, d));
+}""",
+}
+STREAMED_STORES = {
+    8: """
+void $F($T value, __global void *to) {
+    uint2 v = as_uint2(value);
+    asm volatile("st.global.cs.v2.b32 [%0], {%1, %2};" :: "l"(to), "r"(v.s0), "r"(v.s1));
+}""",
+    16: """
+void $F($T value, __global void *to) {
+    uint4 v = as_uint4(value);
+    asm volatile("st.global.cs.v4.b32 [%0], {%1, %2, %3, %4};"
+        :: "l"(to), "r"(v.s0), "r"(v.s1), "r"(v.s2), "r"(v.s3));
+}""",
+}

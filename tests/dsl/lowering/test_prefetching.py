@@ -1,0 +1,63 @@
+"""Long rows on a GPU: a team asks for the next row, and lets its own leave the cache."""
+
+import dataclasses
+import re
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.dsl.kernels import CPU, GPU, first_loop, row_sum, softmax
+from tests.ops.devices import both_styles
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.schedule.space import Space, plans
+
+NVIDIA = dataclasses.replace(GPU, ptx=True, compute_units=100)
+HELD = {"team": 512, "group": 512, "vector.width": 4, "unroll.k": 64, "prefetch": "next"}
+
+
+def space_of(kernel, shape, limits):
+    program = kernel.workload(np.empty(shape, "float32"))._program
+    return program, Space(program, limits)
+
+
+@pytest.mark.parametrize("more", [{}, {"serial.axis": "i", "serial.count": 2}, {"item.i": 2}])
+def test_it_changes_no_result(more):
+    x = np.random.default_rng(0).standard_normal((7, 8195), "float32")
+    config = first_loop({"team": 16, "group": 16, "unroll.k": 1, "prefetch": "next"} | more)
+    with tl.use(both_styles()[1]):
+        prepared = softmax.prepare(x, config=config)
+        assert "prefetch" in prepared.source
+        np.testing.assert_allclose(prepared(x), softmax.interpret(x), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("more", "rows"), [({}, 100), ({"serial.axis": "i"}, 1)])
+def test_the_next_row_is_that_of_the_next_turn_or_the_next_work_group(more, rows):
+    _, space = space_of(softmax, (200, 20001), NVIDIA)
+    [plan] = plans(space, space.fit(first_loop(HELD | more)))
+    assert (plan.prefetched.distance, plan.prefetched.length) == (rows * 20001, 16384)
+
+
+@pytest.mark.parametrize(("unroll", "streamed_loads"), [(64, True), (2, False)])
+def test_only_a_row_that_stays_in_registers_may_leave_the_cache(unroll, streamed_loads):
+    program, space = space_of(softmax, (200, 20001), NVIDIA)
+    config = space.fit(first_loop(HELD | {"stores": "streamed", "unroll.k": unroll}))
+    source = compile_program(program, NVIDIA, config).source
+    assert ("ld.global.cs" in source) == streamed_loads
+    assert "st.global.cs" in source
+    assert len(re.findall(r"^ +tilecl_prefetch", source, re.MULTILINE)) == 1
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape", "limits", "offered"),
+    [
+        (softmax, (100, 9000), NVIDIA, {"loop0.prefetch", "loop0.stores"}),
+        (softmax, (100, 9000), GPU, {"loop0.prefetch"}),
+        (softmax, (100, 9000), CPU, {"loop0.stores"}),
+        (softmax, (1000, 900), NVIDIA, set()),
+        (row_sum, (100, 9000), NVIDIA, set()),
+    ],
+)
+def test_only_long_rows_that_are_used_twice_get_these_knobs(kernel, shape, limits, offered):
+    _, space = space_of(kernel, shape, limits)
+    assert space.knobs.keys() & {"loop0.prefetch", "loop0.stores"} == offered

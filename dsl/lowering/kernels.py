@@ -21,7 +21,8 @@ from tilecl.dsl.schedule.plan import Plan, Sweep
 
 
 def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kernel:
-    code, loop, forms = Emitter(), plan.loop, Forms()
+    code = Emitter(late_loads=plan.team > 1 and not plan.early_loads)
+    loop, forms = plan.loop, Forms()
     memories = _memories(plan, misaligned)
     scalars = {
         node: code.name(node.name, _stored_type(node.dtype))

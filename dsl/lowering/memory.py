@@ -26,8 +26,10 @@ class Demands:
 class Emitter(Indices):
     """All that lowering needs to write code."""
 
-    def __init__(self) -> None:
+    def __init__(self, late_loads: bool = False) -> None:
         super().__init__()
+        #: Whether loads of buffers stay after the last barrier, as those of local memory must.
+        self._late_loads = late_loads
         self.locals: dict[object, Memory] = {}
         #: While a tile has other code to fall back on: what its own code takes for granted.
         self.demands: Demands | None = None
@@ -142,7 +144,7 @@ class Emitter(Indices):
     ) -> Value:
         base = address.symbolic
         args = [self.pointer(memory, base), mask]
-        if memory.buffer is None and self.epoch:
+        if self.epoch and (memory.buffer is None or self._late_loads):
             args.append(self.epoch)
         bounds = None
         if memory.buffer and memory.buffer.role == "table" and memory.dtype in dtypes.INTEGERS:

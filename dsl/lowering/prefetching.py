@@ -4,10 +4,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.lowering.code import Memory, Prefetch
 from tilecl.dsl.lowering.sweeps import Sweeper
-from tilecl.dsl.schedule.plan import NextRow
-
-#: One request brings this many bytes.
-_LINE = 128
+from tilecl.dsl.schedule.plan import LINE_BYTES, NextRow
 
 
 def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
@@ -16,7 +13,7 @@ def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
     if row in code.memo:
         return
     code.memo[row] = True
-    line = _LINE // dtypes.SIZE[memory.dtype]
+    line = LINE_BYTES // dtypes.SIZE[memory.dtype]
     start = sweeper.row_start(row.access) + row.distance
     for first in range(0, row.length, line * team.size):
         along = affine.minimum(team.member * line + first, row.length - 1)

@@ -111,11 +111,14 @@ class _Batch:
                 for part in range(len(node.values))
             ]
             for round in team.rounds():
+                if (row := self._reducer.next_row) and not round.shuffled:
+                    # After its own loads, and before it waits for those of the slowest member.
+                    code.keep(state)
+                    memory = self._evaluator.memories[row.access.buffer]
+                    prefetch(self._reducer.sweeper, memory, row)
                 held = [k.holding(code, v) for k, v in zip(self._kinds(1), state, strict=True)]
                 peers = team.meet(round, held, purposes)
                 state = functools.reduce(self._joined, [peer.values for peer in peers])
-            if row := self._reducer.next_row:
-                prefetch(self._reducer.sweeper, self._evaluator.memories[row.access.buffer], row)
         for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
             self._evaluator.provide(node, point, *parts)
         return state

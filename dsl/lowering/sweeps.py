@@ -97,7 +97,7 @@ class Sweeper:
         if sweep.realigned:
             # The head again, in a form that cancels the row's start in an address.
             start = self.row_start(sweep.realigned)
-            first += -(-start // sweep.width) * sweep.width - start
+            first += -(-start // sweep.alignment) * sweep.alignment - start
         if sweep.simd:
             return [Element(sweep.dim.bind(first + self.code.lane(sweep.width)), mask)]
         return [Element(sweep.dim.bind(first + lane), mask) for lane in range(sweep.width)]
@@ -121,7 +121,7 @@ class Sweeper:
             index = number + (extent - odd)
             if sweep.realigned:
                 # Some lie before the vectors, in the row's head, and the others after.
-                head = -self.row_start(sweep.realigned) % sweep.width
+                head = -self.row_start(sweep.realigned) % sweep.alignment
                 after = code.nonnegative(number - head)
                 index = code.form(code.where(after, code.index(index), code.index(number)))
             mask = code.all([mine, code.below(member + first, odd)])

@@ -7,9 +7,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.memory import Emitter
-
-#: Work-items that can read each other's registers, where inline PTX builds.
-_WARP = 32
+from tilecl.dsl.schedule.plan import WARP
 
 #: Partial results that each member reads in one round through local memory.
 _RADIX = 8
@@ -49,9 +47,9 @@ class Team:
     def rounds(self) -> Iterator[Round]:
         """After all of these, each member has met all the others, the nearest first."""
         stride, end = self.stride, self.stride * self.size
-        shuffles = self.shuffles and (self.item.high + 1) % _WARP == 0
+        shuffles = self.shuffles and (self.item.high + 1) % WARP == 0
         while stride < end:
-            shuffled = shuffles and stride < _WARP
+            shuffled = shuffles and stride < WARP
             radix = 2 if shuffled else min(end // stride, _RADIX)
             yield Round(stride, radix, shuffled)
             stride *= radix

@@ -8,6 +8,7 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import collapse, staging
 from tilecl.dsl.schedule.collapse import Nest
+from tilecl.dsl.schedule.plan import WARP
 
 NOWHERE = "none"
 
@@ -86,7 +87,7 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
     knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
-    long = not limits.cpu and nest.reused_row and wide >= LONG_ROW
+    long = not limits.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
     knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if long else 1])
     streams = (limits.cpu or (long and limits.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])

@@ -4,11 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from tilecl.dsl import ir
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import Access
 from tilecl.dsl.schedule.collapse import Dim
 
 Config: TypeAlias = dict[str, int | str]
+
+#: A line of a GPU's cache.
+LINE_BYTES = 128
+
+#: Work-items that can read each other's registers, where inline PTX builds.
+WARP = 32
 
 
 def ceil_div(numerator: int, denominator: int) -> int:
@@ -75,8 +81,16 @@ class Sweep:
     apart: bool = False
 
     @property
+    def alignment(self) -> int:
+        """In elements. A team starts at a whole line, if one step can take all that is left out."""
+        if not self.realigned:
+            return 1
+        line = LINE_BYTES // dtypes.SIZE[self.realigned.buffer.dtype]
+        return line if self.team >= 2 * line and self.dim.extent >= 8 * line else self.width
+
+    @property
     def vectors(self) -> int:
-        return (self.dim.extent - (self.width - 1 if self.realigned else 0)) // self.width
+        return (self.dim.extent - (self.alignment - 1)) // self.width
 
     @property
     def odd(self) -> int:

@@ -11,7 +11,7 @@ from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import resources, staging
 from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
 from tilecl.dsl.schedule.knobs import NOWHERE, Knob
-from tilecl.dsl.schedule.plan import Config, NextRow, Plan, Staging, Sweep, Tiling, ceil_div
+from tilecl.dsl.schedule.plan import WARP, Config, NextRow, Plan, Staging, Sweep, Tiling, ceil_div
 
 #: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
 _GRID = ((1 << 31) - 1, 65535, 65535)
@@ -195,7 +195,7 @@ class Planner:
         across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
         adjacent = not 0 < across < nest.pace(nest.wide[-1])
         plan = replace(plan, group=(size // team,), team_adjacent=adjacent)
-        if nest.reused_row and self._choice("prefetch") == "next":
+        if nest.reused_row and team > WARP and self._choice("prefetch") == "next":
             return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
         return plan
 

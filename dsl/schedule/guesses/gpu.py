@@ -156,6 +156,9 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
         config |= {
             f"unroll.{name}": unroll for name in (outline.layout.spans[-1].name, nest.wide[-1].name)
         }
+        if reread and len(nest.loads) > 1 and volume(nest.wide) < LONG_ROW:
+            # Weights can arrive while the row is reduced, if there are registers to spare.
+            yield config | vector(dim, width) | {"loads": "early"}
         yield config | vector(dim, width)
 
 
@@ -168,7 +171,8 @@ def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
         return
     held: Config = {"collapse": "contiguous", "group": team, "team": team, f"unroll.{dim.name}": 64}
     ahead: Config = {"prefetch": "next"}
-    for hints in {}, ahead | {"stores": "streamed"}, ahead:
+    streamed = ahead | {"stores": "streamed"}
+    for hints in {}, streamed, ahead, streamed | {"loads": "early"}:
         for width in 4, ALIGNMENT // outline.element:
             yield held | hints | vector(dim, width)
 

@@ -50,12 +50,29 @@ def test_each_strategy(name, knobs, launches, mark, style):
     assert mark in prepared.source
 
 
-@pytest.mark.parametrize("team", [1, 4, 32])
+@pytest.mark.parametrize("team", [1, 4, 32, 64])
 def test_rows_of_odd_length_are_read_as_aligned_vectors(team):
     knobs = {"team": team, "vector.width": 4, "item.i": 1, "split": 2, "unroll.k": 2}
     config = first_loop(knobs)
     prepared = check(EXAMPLES["row reduction"], lambda space: [space.fit(config)], style=1)
     assert "*(__global const float4 *)" in prepared.source
+
+
+@pytest.mark.parametrize(("dtype", "team", "width"), [("float32", 64, 4), ("uint8", 256, 16)])
+def test_a_large_team_starts_at_a_line_and_takes_each_element_once(dtype, team, width):
+    @tl.kernel
+    def shares(x):
+        y = tl.empty(x.shape, "float32")
+        for i in tl.tile(x.shape[0]):
+            k = tl.span(x.shape[1])
+            y[i, k] = x[i, k] + tl.sum(x[i, k], k).astype("float32")
+        return y
+
+    # Between them, the rows start at every place in a line.
+    x = np.random.default_rng(0).integers(1, 200, (129, 4099)).astype(dtype)
+    config = first_loop({"team": team, "group": team, "vector.width": width, "item.i": 1})
+    with tl.use(both_styles()[1]):
+        np.testing.assert_array_equal(shares.prepare(x, config=config)(x), shares.interpret(x))
 
 
 @pytest.mark.parametrize("split", [1, 4])

@@ -24,7 +24,7 @@ def space_of(kernel, shape, limits):
 @pytest.mark.parametrize("more", [{}, {"serial.axis": "i", "serial.count": 2}, {"item.i": 2}])
 def test_it_changes_no_result(more):
     x = np.random.default_rng(0).standard_normal((7, 8195), "float32")
-    config = first_loop({"team": 16, "group": 16, "unroll.k": 1, "prefetch": "next"} | more)
+    config = first_loop({"team": 64, "group": 64, "unroll.k": 1, "prefetch": "next"} | more)
     with tl.use(both_styles()[1]):
         prepared = softmax.prepare(x, config=config)
         assert "prefetch" in prepared.source
@@ -46,6 +46,22 @@ def test_only_a_row_that_stays_in_registers_may_leave_the_cache(unroll, streamed
     assert ("ld.global.cs" in source) == streamed_loads
     assert "st.global.cs" in source
     assert len(re.findall(r"^ +tilecl_prefetch", source, re.MULTILINE)) == 1
+
+
+@pytest.mark.parametrize("loads", ["early", "late"])
+def test_late_weights_take_no_registers_while_the_row_is_reduced(loads):
+    @tl.kernel
+    def weighted(x):
+        y = tl.empty(x.shape, x.dtype)
+        for i in tl.tile(x.shape[0]):
+            k = tl.span(x.shape[1])
+            y[i, k] = x[i, k] / tl.sum(x[i, k], k) * x[0, k]
+        return y
+
+    program, space = space_of(weighted, (200, 4096), NVIDIA)
+    source = compile_program(program, NVIDIA, space.fit(first_loop(HELD | {"loads": loads}))).source
+    after = source.rpartition("barrier(")[2]
+    assert after.count("*(__global const float4 *)") == {"early": 0, "late": 2}[loads]
 
 
 @pytest.mark.parametrize(

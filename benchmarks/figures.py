@@ -22,13 +22,8 @@ class Line:
     def us(self, contender: str) -> float | None:
         """A wrong result of tilecl's has no time. A peer's has, which can only count against us."""
         cell = self.cells.get(contender, {})
-        if not (cell.get("right") or contender in plan.PEERS):
-            return None
-        # With its database empty, dispatch falls back on the default without a word.
-        meant = "nearest" if (self.case.suite, contender) == ("nearest", "tuned") else "tuned"
-        if contender in plan.SEEDS and cell["origin"] != meant:
-            return None
-        return cell.get("us")
+        counts = cell.get("right") or contender in plan.PEERS
+        return cell["us"] if counts and plan.stands(self.case, contender, cell) else None
 
     def speed(self, contender: str, other: str | None) -> float | None:
         """How many times as fast as `other` the contender is."""

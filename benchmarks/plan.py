@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.cases import LAYERS, Case, Input, cases, layer_case
+from benchmarks.results import Cell
 
 #: tilecl's contenders are named after the database that each dispatches from. These are tuned,
 #: with these seeds. That of "default" stays empty.
@@ -46,6 +47,15 @@ class Row:
 
 def library(contender: str) -> str:
     return contender if contender in PEERS else "tilecl"
+
+
+def stands(case: Case, contender: str, cell: Cell) -> bool:
+    """Whether a cell has a time, and of the config that was meant.
+
+    With its database empty, dispatch falls back on the default without a word.
+    """
+    meant = "nearest" if (case.suite, contender) == ("nearest", "tuned") else "tuned"
+    return "us" in cell and (contender not in SEEDS or cell["origin"] == meant)
 
 
 def rows(divisor: int) -> list[Row]:

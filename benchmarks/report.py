@@ -1,13 +1,13 @@
 """Prints a run's results as Markdown: the figure for each target, the losses, and every time.
 
-python -m benchmarks.report FOLDER/results.json [--chart FILE.svg]
+python -m benchmarks.report FOLDER/results.json [--chart FILE.svg] [--recorded PEERS.csv]
 """
 
 import argparse
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from benchmarks import chart, floor, plan
+from benchmarks import chart, floor, plan, recorded
 from benchmarks.figures import Figure, Line, Run, known
 from benchmarks.results import Results
 from benchmarks.targets import PERCENT, TARGETS, TIMES, TUNED_SUITES, seed_gap
@@ -84,15 +84,17 @@ def _summary(run: Run) -> str:
             continue
         value = target.combine(values)
         goal = target.gpu if run.results.gpu else target.cpu
-        verdict = ["", ""]
+        result, verdict = target.form.format(value), ["", ""]
         if goal is not None:
             met = value <= goal if target.at_most else value >= goal
+            if not met and result == target.form.format(goal):
+                result = format(value, ".2%" if "%" in target.form else ".4f")
             verdict = [
                 "at most " * target.at_most + target.form.format(goal),
                 "yes" if met else "no",
             ]
         count = f"{len(values)}" + f" of {len(lines)}" * (len(values) < len(lines))
-        rows.append([target.title, count, target.form.format(value), *verdict])
+        rows.append([target.title, count, result, *verdict])
     return _table(["Measure", "Workloads", "Result", "Target", "Met"], rows)
 
 
@@ -176,8 +178,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("results", type=Path, help="a run's results.json")
     parser.add_argument("--chart", type=Path, help="also draw the layers, as SVG or PNG")
+    parser.add_argument("--recorded", type=Path, help="peers' times that count where they are less")
     options = parser.parse_args(arguments)
-    run = Run(Results.load(options.results))
+    results = Results.load(options.results)
+    if options.recorded:
+        recorded.add_peers(results, options.recorded)
+    run = Run(results)
     print(markdown(run))
     if options.chart:
         chart.draw(run, options.chart)

@@ -79,7 +79,10 @@ def pending(row: Row, results: Results, peers: Sequence[str], again: Sequence[st
         name
         for name in row.contenders
         if (name in wanted or name not in plan.PEERS)
-        and ("us" not in results.cell(row.key, name) or plan.library(name) in again)
+        and (
+            plan.library(name) in again
+            or not plan.stands(row.case, name, results.cell(row.key, name))
+        )
     ]
     return replace(row, contenders=tuple(names))
 

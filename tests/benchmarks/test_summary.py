@@ -1,6 +1,6 @@
 """The report's figures, from times made up so that each is known."""
 
-from benchmarks import report
+from benchmarks import plan, recorded, report, run
 from benchmarks.figures import Run
 from benchmarks.results import Results
 
@@ -49,3 +49,29 @@ def test_a_wrong_or_untuned_result_has_no_time():
     assert "| Layers: share of the floor | 1 of 3 | 100% | 90% | yes |" in text
     assert "| layers/unet_crop/last/float32 | Tuned | off by 50.00% |" in text
     assert "| layers/unet_crop/last/float16 | Tuned | ran the default config |" in text
+
+
+def test_rounding_hides_no_miss():
+    text = markdown({"layers/unet_crop/first/float32": {"tuned": cell(242)}})
+    assert "| Layers: share of the floor | 1 | 89.67% | 90% | no |" in text
+
+
+def test_a_time_taken_before_its_config_was_tuned_is_taken_again():
+    row = next(row for row in plan.rows(1) if row.case.suite == "nearest")
+    for origin, left in ("default", ("tuned",)), ("nearest", ()):
+        cells = {row.key: {"tuned": cell(9, origin), "own": cell(9)}}
+        assert (
+            run.pending(row, Results("GPU", "1", True, 1, cells=cells), (), ()).contenders == left
+        )
+
+
+def test_a_recorded_time_counts_where_it_is_less(tmp_path):
+    path, key = tmp_path / "peers.csv", "layers/unet_crop/last/float32"
+    path.write_text(
+        "layer,channels,dtype,floor_us,pytorch_2.11_us,torch_compile_us,xla_jax_0.11_us\n"
+        "unet_crop,last,float32,1,10,20,30\nunet_crop,last,float16,1,2,3,4\n"
+    )
+    results = Results("GPU", "1", True, 1, cells={key: {"pytorch": cell(9), "jax": cell(31)}})
+    recorded.add_peers(results, path)
+    assert list(results.cells) == [key]
+    assert [results.cell(key, peer)["us"] for peer in plan.GPU_PEERS] == [9, 20, 30]

@@ -7,6 +7,9 @@ EXAMPLES ?= 300
 KERNELS ?= 3000
 SEED ?= 0
 
+# The tests start hundreds of processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint properties fuzz
 
 # Tune a few real layers on the best device, then call one from a new process.

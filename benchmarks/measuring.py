@@ -43,14 +43,19 @@ class _Job:
 class Bench(ExitStack):
     """Its workers end with it. Rows are measured for just the contenders that they list."""
 
-    def __init__(self, rows: Sequence[Row], device: cl.Device, folder: Path) -> None:
+    def __init__(
+        self, rows: Sequence[Row], device: cl.Device, folder: Path, round_seconds: float
+    ) -> None:
         super().__init__()
         self._gpu = not hardware.is_cpu(device)
         self._compile_seconds, self._measure_seconds = _GPU_SECONDS if self._gpu else _CPU_SECONDS
         self._jobs = []
         for row in rows:
             sets = _sets(row, device)
-            tasks = [Task(row.case, name, sets, self._gpu, folder) for name in row.contenders]
+            tasks = [
+                Task(row.case, name, sets, self._gpu, folder, round_seconds)
+                for name in row.contenders
+            ]
             self._jobs.append(_Job(row, tasks))
 
     def compile(self, results: Results, seconds: float) -> None:

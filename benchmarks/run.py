@@ -22,6 +22,7 @@ from benchmarks.cases import CPU_DIVISOR
 from benchmarks.measuring import Bench
 from benchmarks.plan import Row
 from benchmarks.results import Cell, Results
+from benchmarks.timing import CPU_ROUND, GPU_ROUND
 from tilecl import tuner
 from tilecl.runtime import hardware
 
@@ -58,9 +59,14 @@ def tune(chosen: Sequence[tuple[Row, float]], database: str, results: Results, p
 
 
 def measure(
-    rows: Sequence[Row], device: tl.Device, results: Results, path: Path, compile_limit: float
+    rows: Sequence[Row],
+    device: tl.Device,
+    results: Results,
+    path: Path,
+    compile_limit: float,
+    round_seconds: float,
 ) -> None:
-    with Bench(rows, device._cl, path.parent) as bench:
+    with Bench(rows, device._cl, path.parent, round_seconds) as bench:
         bench.compile(results, compile_limit)
         start = time.monotonic()
         for row, cells in bench.measure():
@@ -103,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--list", action="store_true", help="print the chosen workloads' names, and stop")
     add("--step", choices=("tune", "measure"), help="do only this one")
     add("--budget", type=float, help="seconds of tuning for each: 10 on a GPU, 20 on a CPU")
+    add("--round", type=float, help=f"timed seconds: {GPU_ROUND} on a GPU, {CPU_ROUND} on a CPU")
     add("--divisor", type=int, help=f"of each batch: 1 on a GPU, {CPU_DIVISOR} on a CPU")
     add("--peers", nargs="*", choices=plan.PEERS, help="those of the kind of device by default")
     add("--again", nargs="+", choices=("tilecl", *plan.PEERS), default=(), help="measure anew")
@@ -148,9 +155,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             peers = plan.GPU_PEERS if gpu else plan.CPU_PEERS
         rows = [pending(row, results, peers, options.again) for row, _ in chosen]
         os.environ.update(workers.ENVIRONMENT)
-        measure(
-            [row for row in rows if row.contenders], device, results, path, options.compile_limit
-        )
+        rows = [row for row in rows if row.contenders]
+        seconds = options.round or (GPU_ROUND if gpu else CPU_ROUND)
+        measure(rows, device, results, path, options.compile_limit, seconds)
 
 
 if __name__ == "__main__":

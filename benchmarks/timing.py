@@ -14,7 +14,7 @@ from benchmarks.cases import Case
 
 _ROUNDS = 5
 #: The length of a round. A GPU is steady, and starting and waiting cost it under 0.5% of this.
-_GPU_SECONDS, _CPU_SECONDS = 0.008, 0.1
+GPU_ROUND, CPU_ROUND = 0.008, 0.1
 _QUEUED_CALLS = 1000
 
 
@@ -29,6 +29,7 @@ class Task:
     gpu: bool
     #: Where the run's databases are.
     folder: Path
+    round_seconds: float = CPU_ROUND
 
     @property
     def counts_host(self) -> bool:
@@ -54,8 +55,7 @@ def time_calls(task: Task, loaded: Loaded) -> dict[str, float]:
     if task.counts_host:
         laps, rounds = _QUEUED_CALLS, 3
     else:
-        seconds = _GPU_SECONDS if task.gpu else _CPU_SECONDS
-        laps, rounds = math.ceil(seconds / _round(loaded, 1)[0]), _ROUNDS
+        laps, rounds = math.ceil(task.round_seconds / _round(loaded, 1)[0]), _ROUNDS
     total, host = statistics.median_low(_round(loaded, laps) for _ in range(rounds))
     calls = laps * task.sets
     return {"us": round(total / calls * 1e6, 2), "host_us": round(host / calls * 1e6, 2)}

@@ -1,5 +1,6 @@
 """Keeps the tests away from the user's database and caches, and makes skips fail in CI."""
 
+import gc
 import os
 
 import pytest
@@ -29,6 +30,11 @@ def own_database(shared_database, tmp_path_factory, monkeypatch):
     if os.environ.get("TILECL_DB") == shared_database:
         monkeypatch.setenv("TILECL_DB", str(tmp_path_factory.mktemp("db") / "results.db"))
     tl.reload()
+
+
+def pytest_collection_finish():
+    """The imported libraries hold millions of objects, which no later collection need walk."""
+    gc.freeze()
 
 
 def fail_if_skipped(report):

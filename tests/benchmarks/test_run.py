@@ -23,7 +23,8 @@ def python(*arguments):
 
 def test_a_run_saves_resumes_and_reports(tmp_path):
     pytest.importorskip("torch")
-    command = "benchmarks.run", tmp_path, f"^{KEY}=0.1", "--divisor", 128, "--peers", "pytorch"
+    brief = "--divisor", 128, "--round", 0.001, "--peers", "pytorch"
+    command = "benchmarks.run", tmp_path, f"^{KEY}=0.1", *brief
     python(*command)
     first = Results.load(tmp_path / "results.json")
     cells = first.cells[KEY]

@@ -1,18 +1,15 @@
 """Functions in inline PTX, for NVIDIA. `library` fills in their blanks, and has portable forms."""
 
 FLOAT32 = {
-    "maximum": """
-float $F(float a, float b) {
+    **{
+        job: f"""
+float $F(float a, float b) {{
     float m;
-    asm("max.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
+    asm("{job[:3]}.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
     return m;
-}""",
-    "minimum": """
-float $F(float a, float b) {
-    float m;
-    asm("min.NaN.f32 %0, %1, %2;" : "=f"(m) : "f"(a), "f"(b));
-    return m;
-}""",
+}}"""
+        for job in ("maximum", "minimum")
+    },
     "unfused_mul": """
 float $F(float a, float b) {
     float p;

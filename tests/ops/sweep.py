@@ -49,6 +49,23 @@ def settings(space, config):
     return {setting(knob, choices, config[knob]) for knob, choices in space.knobs.items()}
 
 
+def offers(space):
+    return {setting(knob, each, choice) for knob, each in space.knobs.items() for choice in each}
+
+
+def sampled(space, rng, seen):
+    """A dozen configs, and more for a setting that takes effect only beside certain others."""
+    samples = [space.sample(rng) for _ in range(12)]
+    missing = offers(space).difference(seen, *(settings(space, config) for config in samples))
+    for _ in range(300):
+        if not missing:
+            break
+        if found := missing & settings(space, config := space.sample(rng)):
+            samples.append(config)
+            missing -= found
+    return samples
+
+
 def worth_running(space, samples, seen):
     """The sample that adds most to the settings `seen`, then any that still add one."""
     samples = sorted(samples, key=lambda config: -len(settings(space, config) - seen))
@@ -104,8 +121,8 @@ def main(names, scalar_cpu):
                 if names and workload.name not in names:
                     continue
                 space = workload.space
-                offered |= {setting(k, each, c) for k, each in space.knobs.items() for c in each}
-                samples = [space.sample(rng) for _ in range(12)]
+                offered |= offers(space)
+                samples = sampled(space, rng, seen)
                 if scalar_cpu and device._limits.cpu:
                     samples = [without_vectors(space, config) for config in samples]
                 for config in worth_running(space, samples, seen):

@@ -38,6 +38,11 @@ def test_random_concatenate(draw):
     check(ops.concatenate, (parts, axis), {}, np.concatenate(parts, axis), exact=True)
 
 
+def test_a_bool_tensor_is_padded_with_the_truth_of_any_number():
+    padded = ops.pad(np.array([False]), 1, constant_values=(7, 0.0))
+    np.testing.assert_array_equal(padded, np.array([True, False, False]), strict=True)
+
+
 @examples
 def test_random_pad(draw):
     mode = draw(one_of("constant", "constant", "edge", "reflect", "symmetric", "wrap"))

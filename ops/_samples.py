@@ -101,7 +101,7 @@ def _rows() -> Iterator[tl.Workload]:
     yield ops.log_softmax.workload(_HALF_MAPS, 1)
     yield ops.layer_norm.workload(_ROWS, 300, _Like((300,)), _Like((300,)))
     yield ops.rms_norm.workload(_Like((5, 1024), "float16"), 1024)
-    yield ops.rms_norm.workload(_Like((2, 8195)), 8195)
+    yield ops.rms_norm.workload(_Like((2, 8195)), 8195, _Like((8195,)))
     yield ops.cumsum.workload(_Like((9001,), "int32"))
     yield ops.cumsum.workload(_ROWS, 1)
     yield ops.matmul.workload(_Like((2, 37, 48)), _Like((48, 40)))

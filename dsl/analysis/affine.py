@@ -198,6 +198,17 @@ def total(parts: list[tuple[Affine, int]]) -> Affine:
     return Affine(constant, terms)
 
 
+def tightened(form: Affine) -> Affine:
+    """The same number, with `d * (x // d)` as `x - x % d` wherever that narrows its range."""
+    for atom, factor in form.terms.items():
+        if type(atom) is Div and factor % atom.divisor == 0:
+            whole = atom.inner - Affine.of(Mod(atom.inner, atom.divisor))
+            other = form - Affine(0, {atom: factor}) + whole * (factor // atom.divisor)
+            if other.high - other.low < form.high - form.low:
+                return tightened(other)
+    return form
+
+
 def minimum(left: Affine, right: Affine | int) -> Affine:
     return _extreme("minimum", left, right)
 

@@ -27,7 +27,7 @@ def join_accesses(code: Emitter, body: Block) -> None:
     values = list(all_values(body))
     chunks: dict[object, list[Value]] = {}
     for value in values:
-        if value.op == "load" and (width := _width(value.detail)) > 1:
+        if value.op == "load" and (width := known_alignment(value.detail)) > 1:
             key = (value.args[0], value.detail.offset // width, value.args[2:])
             chunks.setdefault(key, []).append(value)
     for loads in chunks.values():
@@ -45,7 +45,7 @@ def join_accesses(code: Emitter, body: Block) -> None:
         ]
 
 
-def _width(place: Place) -> int:
+def known_alignment(place: Place) -> int:
     """The most elements for which the pointer is known to be aligned."""
     most = ALIGNMENT // dtypes.SIZE[place.memory.dtype]
     return gcd(most, place.base.step) if place.memory.aligned else 1
@@ -55,7 +55,7 @@ def _join_loads(code: Emitter, loads: list[Value]) -> None:
     kinds: dict[object, list[Value]] = {}
     for load in loads:
         kinds.setdefault((load.args[1], load.detail.fill), []).append(load)
-    width = _width(loads[0].detail)
+    width = known_alignment(loads[0].detail)
     padded = _has_whole_chunks(loads[0].detail.memory, width)
     for group in [loads] if padded else kinds.values():
         for offset, count, members in _covers(group, width, padded):
@@ -92,7 +92,7 @@ def _load_chunk(code: Emitter, loads: list[Value], offset: int, count: int) -> N
         if all(load.args[1] is not code.true for load in loads):
             mask = code.inside(place.base + (offset - memory.first), memory.last + 1 - memory.first)
         fill = code.const(memory.dtype, 0)
-    word, lanes = _words(memory.dtype, count)
+    word, lanes = words_of(memory.dtype, count)
     filling = None
     if fill and mask is not code.true:
         filling = code.const(
@@ -110,10 +110,10 @@ def _load_chunk(code: Emitter, loads: list[Value], offset: int, count: int) -> N
         element = code.lanes(code.bits(code.lanes(chunk, [number]), memory.dtype), [lane])
         if not alike and load.detail.fill:
             element = code.where(load.args[1], element, load.detail.fill)
-        _become(load, element)
+        become(load, element)
 
 
-def _words(dtype: str, count: int) -> tuple[str, int]:
+def words_of(dtype: str, count: int) -> tuple[str, int]:
     """The type in which a vector moves, and its elements in each. Registers hold 32 bits."""
     size = dtypes.SIZE[dtype]
     word = dtype if size >= 4 else "uint32" if size * count >= 4 else "uint16"
@@ -124,23 +124,23 @@ def _convert_before_masking(code: Emitter, value: Value) -> None:
     """An element that several masks pick from is then converted only once."""
     if value.op == "cast" and value.args[0].op == "where" and value.args[0].dtype == "float16":
         mask, *choices = value.args[0].args
-        _become(value, code.where(mask, *(code.apply("cast", value.dtype, c) for c in choices)))
+        become(value, code.where(mask, *(code.apply("cast", value.dtype, c) for c in choices)))
 
 
-def _become(value: Value, other: Value) -> None:
+def become(value: Value, other: Value) -> None:
     value.op, value.args, value.detail = other.op, other.args, other.detail
 
 
 def _join_stores(code: Emitter, stores: list[Store]) -> Iterator[Statement]:
     chunks: dict[object, dict[int, Store]] = {}
     for store in stores:
-        key = (store.pointer, store.place.offset // _width(store.place), store.mask)
+        key = (store.pointer, store.place.offset // known_alignment(store.place), store.mask)
         chunks.setdefault(key, {})[store.place.offset] = store
     for chunk in chunks.values():
         while chunk:
             first = chunk[min(chunk)]
             offset = first.place.offset
-            count = gcd(_width(first.place), offset)
+            count = gcd(known_alignment(first.place), offset)
             while any(offset + lane not in chunk for lane in range(count)):
                 count //= 2
             values = [chunk.pop(offset + lane).value for lane in range(count)]
@@ -151,7 +151,7 @@ def _join_stores(code: Emitter, stores: list[Store]) -> Iterator[Statement]:
 def _packed(code: Emitter, values: Sequence[Value]) -> Value:
     if len(values) == 1:
         return values[0]
-    word, lanes = _words(values[0].dtype, len(values))
+    word, lanes = words_of(values[0].dtype, len(values))
     words = [
         code.bits(_gathered(code, values[n : n + lanes]), word)
         for n in range(0, len(values), lanes)

@@ -13,6 +13,7 @@ from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.placement import order_values, place_values
 from tilecl.dsl.lowering.reductions import Reducer
+from tilecl.dsl.lowering.shifting import shift_loads
 from tilecl.dsl.lowering.staging import Stager
 from tilecl.dsl.lowering.stores import write_stores
 from tilecl.dsl.lowering.sweeps import Element, Sweeper
@@ -41,6 +42,8 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
         write_stores(loop, Reducer(evaluator, sweeper, forms, panel, plan.prefetched), outputs)
 
     tiles.run(body)
+    if plan.shifted > 1:
+        shift_loads(code, code.root, plan.shifted)
     if plan.joined:
         join_accesses(code, code.root)
     place_values(code.root)

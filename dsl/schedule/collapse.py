@@ -17,6 +17,7 @@ from tilecl.dsl.analysis.accesses import (
 )
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.normalize import can_split
 
 #: "contiguous" merges axes that nothing tells apart. "masked" also merges those that only masks
@@ -123,6 +124,17 @@ class Nest:
             return None
         starts = [access.start, *(access.strides.get(axis, 0) for axis in self.axes)]
         return access if access.is_row(dim.axes) and math.gcd(*starts) % width else None
+
+    @cached_property
+    def skewed(self) -> bool:
+        """Whether aligning the rows of the largest access leaves those of some load unaligned."""
+        width = ALIGNMENT // dtypes.SIZE[self.accesses[0].buffer.dtype]
+        row = self.unaligned_rows(Dim(self.wide), width) if self.wide else None
+        return row is not None and any(
+            load.is_row(self.wide)
+            and any((load.strides.get(a, 0) - row.strides.get(a, 0)) % width for a in self.axes)
+            for load in self.loads
+        )
 
     @cached_property
     def reused_row(self) -> Access | None:

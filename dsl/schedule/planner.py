@@ -93,6 +93,8 @@ class Planner:
                 sweep = replace(sweep, width=width, simd=simd, realigned=rows)
             sweeps.append(self._unrolled(sweep))
         plan = replace(plan, sweeps=tuple(sweeps), team=team)
+        if any(sweep.realigned for sweep in sweeps) and self._choice("unaligned") == "shifted":
+            plan = replace(plan, shifted=width)
         if width > 1 and self._choice("stores") == "streamed":
             plan = self._streamed(plan)
         if self.config["staging"] == "panel":

@@ -33,5 +33,6 @@ def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch)
     monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
     trace = row.case.workload()._trace
     choice = dispatch.choose(trace, h100)
-    assert (choice.origin, choice.stale, choice.config) == ("tuned", False, choice.winner.config)
+    assert (choice.origin, choice.stale) == ("tuned", False)
+    assert choice.config == trace.space(h100.limits).default | choice.winner.config
     trace.space(h100.limits).check(choice.config)

@@ -172,7 +172,9 @@ def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
     held: Config = {"collapse": "contiguous", "group": team, "team": team, f"unroll.{dim.name}": 64}
     ahead: Config = {"prefetch": "next"}
     streamed = ahead | {"stores": "streamed"}
-    for hints in {}, streamed, ahead, streamed | {"loads": "early"}:
+    shifted = streamed | {"unaligned": "shifted"}
+    early: Config = {"loads": "early"}
+    for hints in {}, streamed, ahead, streamed | early, shifted, shifted | early:
         for width in 4, ALIGNMENT // outline.element:
             yield held | hints | vector(dim, width)
 

@@ -47,6 +47,12 @@ def test_random_forms_keep_their_values_and_bounds():
         for point in rng.sample(points, 12):
             values = dict(zip(variables, point, strict=True))
             assert form.low <= evaluated(form, values) == model(values) <= form.high
+            assert evaluated(affine.tightened(form), values) == model(values)
+
+
+def test_the_way_to_the_next_multiple_is_short():
+    start = Affine.of(Var(0, 511)) * 50257
+    assert affine.tightened(-(-start // 64) * 64 - start).within(0, 63)
 
 
 def test_merged_axes_have_a_flat_address():

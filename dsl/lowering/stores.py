@@ -145,19 +145,7 @@ class _Stores:
         add = functools.partial(code.apply, "add", scan.dtype)
         zero = code.literal(scan.dtype, 0)
         runs = [(point, step) for point in points for step in steps]
-        sums = [
-            list(
-                itertools.accumulate(
-                    (
-                        code.where(e.mask, evaluator.value(scan.value, point | e.point), zero)
-                        for e in step
-                    ),
-                    add,
-                )
-            )
-            for point, step in runs
-        ]
-        totals = [run[-1] for run in sums]
+        sums, totals = map(list, zip(*(self._sums(scan, *run) for run in runs), strict=True))
         #: The sum of each step over the members that come before this one.
         earlier: list[list[Value]] = [[] for _ in runs]
         team = self._reducer.sweeper.team
@@ -183,3 +171,22 @@ class _Stores:
                     evaluator.provide(scan, point | element.point, add(start, partial))
             after[row] = add(after[row], totals[place])
         return after
+
+    def _sums(self, scan: ir.Scan, point: Point, step: Step) -> tuple[list[Value], Value]:
+        """The running sums within one step, and their total."""
+        code = self._code
+        add = functools.partial(code.apply, "add", scan.dtype)
+        zero = code.literal(scan.dtype, 0)
+        terms = [
+            code.where(e.mask, self._evaluator.value(scan.value, point | e.point), zero)
+            for e in step
+        ]
+        width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
+        if width == 1:
+            sums = list(itertools.accumulate(terms, add))
+            return sums, sums[-1]
+        vector = code.splat(terms[0], width)
+        for gap in (1 << n for n in range(width.bit_length() - 1)):
+            moved = code.lanes(vector, [max(lane - gap, 0) for lane in range(width)])
+            vector = add(vector, code.where(code.nonnegative(code.lane(width) - gap), moved, zero))
+        return [vector], code.lanes(vector, [width - 1])

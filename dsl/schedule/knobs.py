@@ -53,7 +53,7 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
         )
         for axis in (*nest.axes, *nest.spans)
     }
-    vectors = vector_axes(nest, limits)
+    vectors = vector_axes(nest)
     widest = max((reach[axis] for axis in vectors), default=1)
     wide, rank = volume(nest.wide), len(nest.axes)
     orders = {order: nest.layout("none", order, False) for order in collapse.ORDERS}
@@ -99,15 +99,14 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     return knobs
 
 
-def vector_axes(nest: Nest, limits: Limits) -> list[ir.Axis]:
+def vector_axes(nest: Nest) -> list[ir.Axis]:
     """Axes along which some access is nearly contiguous, the most promising first."""
-    scanned = nest.scans[0].over if nest.scans and limits.cpu else ()
 
     def contiguous_bytes(axis: ir.Axis) -> float:
         close = [a for a in nest.accesses if 0 < a.pace(axis) <= _VECTOR_PACE and not a.indirect]
         return sum(access.bytes / max(access.pace(axis), 1) for access in close)
 
-    axes = [axis for axis in (*nest.axes, *nest.spans) if axis not in scanned]
+    axes = (*nest.axes, *nest.spans)
     promising = sorted(filter(contiguous_bytes, axes), key=contiguous_bytes, reverse=True)
     innermost = [dim.axes[-1] for dim in nest.layout("none", "stores", False).tiles[-1:]]
     return list(dict.fromkeys([*promising, *innermost]))

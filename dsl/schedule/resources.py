@@ -53,7 +53,7 @@ def _exchanged(plan: Plan, nest: Nest) -> list[tuple[int, int]]:
         return []
     copies = _copies(plan)
     sweep = next(sweep for sweep in plan.sweeps if sweep.team > 1)
-    steps = sweep.copies // sweep.width + sweep.width
+    steps = sweep.copies if sweep.simd else sweep.copies // sweep.width + sweep.width
     results = [(node, node.values, 1) for node in nest.reductions if nest.wide[0] in node.over]
     scans = [(node, (node.value,), steps) for node in nest.scans if nest.wide[0] in node.over]
     return [

@@ -20,7 +20,7 @@ class Outline:
         self.outputs, self.taps = volume(nest.axes), volume(nest.spans)
         #: Bytes in an element of the largest tensor.
         self.element = dtypes.SIZE[nest.accesses[0].buffer.dtype]
-        vectors = [self.layout.holding(axis) for axis in vector_axes(nest, limits)]
+        vectors = [self.layout.holding(axis) for axis in vector_axes(nest)]
         self.tile_vector = next((dim for dim in vectors if dim in self.layout.tiles), None)
         #: A span along which memory is more nearly contiguous than along any tile axis.
         self.span_vector = vectors[0] if vectors and vectors[0] in self.layout.spans else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -175,6 +175,21 @@ def variables(atom: Atom) -> Iterator[Var]:
         case Extreme(_, left, right):
             yield from left.variables()
             yield from right.variables()
+
+
+def evaluated(form: Affine, values: Mapping[Var, int]) -> int:
+    def number(atom: Atom) -> int:
+        match atom:
+            case Div(inner, divisor):
+                return evaluated(inner, values) // divisor
+            case Mod(inner, divisor):
+                return evaluated(inner, values) % divisor
+            case Extreme(op, left, right):
+                sides = evaluated(left, values), evaluated(right, values)
+                return min(sides) if op == "minimum" else max(sides)
+        return values[atom]
+
+    return form.constant + sum(factor * number(atom) for atom, factor in form.terms.items())
 
 
 def total(parts: list[tuple[Affine, int]]) -> Affine:

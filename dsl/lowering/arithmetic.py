@@ -102,6 +102,17 @@ class Arithmetic(Builder):
         bounds = (value.low, value.high)
         return self.value("lanes", value.dtype, len(chosen), (value,), tuple(chosen), bounds)
 
+    def blend(self, picks: Sequence[tuple[Value, int]]) -> Value:
+        """A vector of these lanes of other vectors. A compiler makes one shuffle of each two."""
+        result = None
+        for source in dict.fromkeys(vector for vector, _ in picks):
+            own = self.lanes(source, [lane if vector is source else 0 for vector, lane in picks])
+            flags = self.vector([self.integer(int(vector is source)) for vector, _ in picks])
+            taken = self._compare("ne", flags, self.integer(0))
+            result = self.where(taken, own, result or own)
+        assert result
+        return self.splat(result, len(picks))
+
     def bits(self, value: Value, dtype: str) -> Value:
         """The same bytes as another type."""
         if value.op == "bits":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -228,3 +229,19 @@ def beneath(roots: Iterable[Value], done: set[Value]) -> Iterator[Value]:
 def all_values(body: Block) -> Iterator[Value]:
     statements = (statement for block in blocks(body) for statement in block.statements)
     return beneath([value for statement in statements for value in operands(statement)], set())
+
+
+def become(value: Value, other: Value) -> None:
+    """Has a value computed as another is, for all of its users."""
+    value.op, value.args, value.detail = other.op, other.args, other.detail
+
+
+def rewrite_stores(body: Block, rewrite: Callable[[list[Store]], Iterable[Store]]) -> None:
+    """Replaces each run of plain stores."""
+    for block in blocks(body):
+        runs = itertools.groupby(block.statements, lambda s: isinstance(s, Store) and not s.combine)
+        block.statements = [
+            statement
+            for plain, run in runs
+            for statement in (rewrite([s for s in run if isinstance(s, Store)]) if plain else run)
+        ]

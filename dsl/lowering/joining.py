@@ -1,6 +1,5 @@
 """Joins neighbouring scalar loads and stores into aligned vectors."""
 
-import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from math import gcd
@@ -13,11 +12,11 @@ from tilecl.dsl.lowering.code import (
     Block,
     Memory,
     Place,
-    Statement,
     Store,
     Value,
     all_values,
-    blocks,
+    become,
+    rewrite_stores,
 )
 from tilecl.dsl.lowering.memory import Emitter
 
@@ -34,15 +33,7 @@ def join_accesses(code: Emitter, body: Block) -> None:
         _join_loads(code, loads)
     for value in values:
         _convert_before_masking(code, value)
-    for block in blocks(body):
-        runs = itertools.groupby(block.statements, lambda s: isinstance(s, Store) and not s.combine)
-        block.statements = [
-            statement
-            for plain, run in runs
-            for statement in (
-                _join_stores(code, [s for s in run if isinstance(s, Store)]) if plain else run
-            )
-        ]
+    rewrite_stores(body, lambda stores: _join_stores(code, stores))
 
 
 def known_alignment(place: Place) -> int:
@@ -127,11 +118,7 @@ def _convert_before_masking(code: Emitter, value: Value) -> None:
         become(value, code.where(mask, *(code.apply("cast", value.dtype, c) for c in choices)))
 
 
-def become(value: Value, other: Value) -> None:
-    value.op, value.args, value.detail = other.op, other.args, other.detail
-
-
-def _join_stores(code: Emitter, stores: list[Store]) -> Iterator[Statement]:
+def _join_stores(code: Emitter, stores: list[Store]) -> Iterator[Store]:
     chunks: dict[object, dict[int, Store]] = {}
     for store in stores:
         key = (store.pointer, store.place.offset // known_alignment(store.place), store.mask)

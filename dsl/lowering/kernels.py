@@ -11,6 +11,7 @@ from tilecl.dsl.lowering.evaluation import Evaluator
 from tilecl.dsl.lowering.joining import join_accesses
 from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.panels import Panel
+from tilecl.dsl.lowering.permuting import permute_accesses
 from tilecl.dsl.lowering.placement import order_values, place_values
 from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.shifting import shift_loads
@@ -42,6 +43,8 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
         write_stores(loop, Reducer(evaluator, sweeper, forms, panel, plan.prefetched), outputs)
 
     tiles.run(body)
+    if plan.lanes > 1:
+        permute_accesses(code, code.root, plan.lanes)
     if plan.shifted > 1:
         shift_loads(code, code.root, plan.shifted)
     if plan.joined:

@@ -14,6 +14,9 @@ from tilecl.dsl.lowering.indices import Indices
 #: its buffer. More, and too many tiles would fall back.
 _ROAMING = 1 / 64
 
+#: Lanes whose elements lie up to this far apart are read in one vector, with what lies between.
+_GAP = 4
+
 
 @dataclass(frozen=True)
 class Demands:
@@ -33,6 +36,7 @@ class Emitter(Indices):
         self.locals: dict[object, Memory] = {}
         #: While a tile has other code to fall back on: what its own code takes for granted.
         self.demands: Demands | None = None
+        self._lane_offsets: dict[Affine, tuple[int, ...]] = {}
 
     def local(self, key: object, name: str, dtype: str, size: int) -> Memory:
         """The array in local memory that serves one purpose."""
@@ -56,7 +60,7 @@ class Emitter(Indices):
         rows = [(index, extent) for index, extent in extents if self.width_of(index) == 1]
         uniform = self.all([self.inside(*each) for each in rows])
         address = self._address(memory, indices)
-        strays = uniform is not mask and self._stride(address) in (1, -1, 2) and not memory.written
+        strays = uniform is not mask and bool(self._cover(address)) and not memory.written
         if uniform is not mask and not strays:
             within = [each[0] if each in rows else affine.clamped(*each) for each in extents]
             address = self._address(memory, within)
@@ -78,20 +82,14 @@ class Emitter(Indices):
         strays: bool = False,
     ) -> Value:
         """The values at `address` where a scalar `mask` is true, and else the literal `fill`."""
-        width, stride = self.width_of(address), self._stride(address)
+        width, first = self.width_of(address), self._first(address)
         stored = self._stored(memory, fill) if fill and mask is not self.true else None
         read = functools.partial(self._read, memory, mask or self.true, stored, strays)
         if width == 1:
             value = read(address, 1)
-        elif stride in (1, -1):
-            first = self._first(address)
-            value = read(first if stride == 1 else first - (width - 1), width)
-            value = self.lanes(value, range(width)[::stride])
-        elif stride == 2:
-            # The second load overlaps the first, so as not to pass the last element.
-            low, high = (read(self._first(address) + n * (width - 1), width) for n in (0, 1))
-            even, odd = range(0, width, 2), range(1, width, 2)
-            value = self.vector([self.lanes(low, even), self.lanes(high, odd)])
+        elif cover := self._cover(address):
+            vectors = {run: read(first + run.start, len(run)) for run, _ in cover}
+            value = self.blend([(vectors[run], lane) for run, lane in cover])
         else:
             value = self.vector([read(each, 1) for each in self._by_lane(address, width)])
         return self.apply("cast", "bool", value) if dtype == "bool" else value
@@ -115,7 +113,7 @@ class Emitter(Indices):
     ) -> None:
         value = self._stored(memory, value)
         width = max(self.width_of(address), value.width, mask.width)
-        if width == 1 or (self._stride(address) == 1 and not combine):
+        if width == 1 or (self._offsets(address) == tuple(range(width)) and not combine):
             self._write(memory, self._first(address), self.splat(value, width), mask, combine)
             return
         for lane, each in enumerate(self._by_lane(address, width)):
@@ -171,13 +169,19 @@ class Emitter(Indices):
         assert memory.buffer
         return affine.total(list(zip(indices, memory.buffer.strides, strict=True)))
 
-    def _stride(self, address: Affine) -> int | None:
-        """The step from one lane's address to the next, if it is always the same."""
-        varying = {a: c for a, c in address.terms.items() if self.lanes_of(a) > 1}
-        if len(varying) != 1:
-            return None
-        ((atom, factor),) = varying.items()
-        return factor if atom in self.lane(self.lanes_of(atom)).terms else None
+    def _offsets(self, address: Affine) -> tuple[int, ...]:
+        """How far each lane's address lies from `_first`, or nothing if that is not constant."""
+        varying = address - self._first(address)
+        if varying not in self._lane_offsets:
+            width = self.width_of(varying)
+            lane = set(self.lane(width).variables())
+            known = range(width) if lane and lane == set(varying.variables()) else ()
+            offsets = (affine.evaluated(varying, dict.fromkeys(lane, number)) for number in known)
+            self._lane_offsets[varying] = tuple(offsets)
+        return self._lane_offsets[varying]
+
+    def _cover(self, address: Affine) -> tuple[tuple[range, int], ...]:
+        return _cover(self._offsets(address))
 
     def _first(self, address: Affine) -> Affine:
         """The part of an address that all lanes share."""
@@ -185,8 +189,30 @@ class Emitter(Indices):
         return Affine(address.constant, shared)
 
     def _by_lane(self, address: Affine, width: int) -> list[Affine]:
-        first, stride = self._first(address), self._stride(address)
-        if stride is not None:
-            return [first + lane * stride for lane in range(width)]
+        first = self._first(address)
+        if offsets := self._offsets(address):
+            return [first + offset for offset in offsets]
         varying = self.index(address - first)
         return [first + self.form(self.lanes(varying, [lane])) for lane in range(width)]
+
+
+@functools.lru_cache(maxsize=256)
+def _cover(offsets: tuple[int, ...]) -> tuple[tuple[range, int], ...]:
+    """For each offset, a run that one vector reads and its lane in that, if a few runs hold all.
+
+    Each run lies between two of the offsets, so it stays inside the buffer.
+    """
+    width, places = len(offsets), {}
+    clusters: list[list[int]] = []
+    for offset in sorted(offsets):
+        if not clusters or offset - clusters[-1][-1] > _GAP:
+            clusters.append([])
+        clusters[-1].append(offset)
+    for cluster in clusters:
+        first, stop = cluster[0], cluster[-1] + 1
+        size = min(1 << (stop - first).bit_length() - 1, width)
+        for offset in cluster:
+            start = min(offset - (offset - first) % size, stop - size)
+            places[offset] = range(start, start + size), offset - start
+    few = len({run for run, _ in places.values()}) <= width // 2
+    return tuple(places[offset] for offset in offsets) if few else ()

@@ -2,8 +2,8 @@
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
-from tilecl.dsl.lowering.code import Block, Place, Value, all_values
-from tilecl.dsl.lowering.joining import become, known_alignment, words_of
+from tilecl.dsl.lowering.code import Block, Place, Value, all_values, become
+from tilecl.dsl.lowering.joining import known_alignment, words_of
 from tilecl.dsl.lowering.memory import Emitter
 
 
@@ -44,7 +44,7 @@ def _shift_run(code: Emitter, loads: list[Value]) -> None:
         words = [code.where(moves, *pair) for pair in zip(words[step:], words, strict=False)]
     if lanes > 1:
         bits = code.index(skipped % lanes * (32 // lanes))
-        words = [_funnelled(code, *words[n : n + 2], bits) for n in range(count)]
+        words = [_funnelled(code, words[n], words[n + 1], bits) for n in range(count)]
     for number, load in enumerate(loads):
         holder = code.bits(words[number // lanes], memory.dtype)
         become(load, code.lanes(holder, [number % lanes]))

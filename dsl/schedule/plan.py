@@ -179,6 +179,12 @@ class Plan:
         return tuple(tiling for tilings in self.grid[::-1] for tiling in tilings)
 
     @property
+    def lanes(self) -> int:
+        """The width of the vectors that it computes on."""
+        widths = [t.lanes for t in self.tilings] + [s.width for s in self.sweeps if s.simd]
+        return max(widths, default=1)
+
+    @property
     def cooperative(self) -> bool:
         """Whether there may be barriers, which every work-item must reach."""
         return self.team > 1 or self.staging is not None

@@ -5,22 +5,7 @@ import operator
 import random
 
 from tilecl.dsl.analysis import affine
-from tilecl.dsl.analysis.affine import Affine, Div, Extreme, Mod, Var
-
-
-def evaluated(form, values):
-    def atom(each):
-        match each:
-            case Div(inner, divisor):
-                return evaluated(inner, values) // divisor
-            case Mod(inner, divisor):
-                return evaluated(inner, values) % divisor
-            case Extreme(op, left, right):
-                sides = evaluated(left, values), evaluated(right, values)
-                return min(sides) if op == "minimum" else max(sides)
-        return values[each]
-
-    return form.constant + sum(factor * atom(each) for each, factor in form.terms.items())
+from tilecl.dsl.analysis.affine import Affine, Var, evaluated
 
 
 def random_form(rng, variables, depth):

@@ -1,0 +1,85 @@
+"""Rearranges a CPU's vectors in registers, where their elements would else move one by one."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from tilecl.dsl.lowering.code import Block, Store, Value, all_values, become, rewrite_stores
+from tilecl.dsl.lowering.memory import Emitter
+
+#: The most vectors that are blended into one to be stored. Each costs an instruction.
+_BLENDED = 4
+
+
+def permute_accesses(code: Emitter, body: Block, width: int) -> None:
+    blocks: dict[object, dict[int, Value]] = {}
+    for value in all_values(body):
+        if _is_gathered(value):
+            first = value.args[0].detail.offset
+            key = tuple((v.args, v.detail.fill, v.detail.offset - first) for v in value.args)
+            blocks.setdefault(key, {})[first] = value
+    for columns in blocks.values():
+        for run in _runs(columns, next(iter(columns.values())).width):
+            _transpose(code, [columns[offset] for offset in run])
+    rewrite_stores(body, lambda stores: _interleaved(code, stores, width))
+
+
+def _is_gathered(value: Value) -> bool:
+    return (value.op, len(value.args)) == ("vector", value.width) and all(
+        arg.op == "load" and not arg.detail.strays for arg in value.args
+    )
+
+
+def _runs(offsets: Iterable[int], most: int) -> Iterator[list[int]]:
+    """Those with neighbours, in runs whose lengths are powers of two."""
+    for _, pairs in itertools.groupby(enumerate(sorted(offsets)), lambda pair: pair[1] - pair[0]):
+        row = [offset for _, offset in pairs]
+        while (size := min(1 << len(row).bit_length() >> 1, most)) > 1:
+            yield row[:size]
+            row = row[size:]
+
+
+def _transpose(code: Emitter, columns: Sequence[Value]) -> None:
+    """Reads the rows of a block, and parts even lanes from odd until they are its columns."""
+    count, width = len(columns), columns[0].width
+    rows = []
+    for load in columns[0].args:
+        place = replace(load.detail, fill=load.detail.fill and code.splat(load.detail.fill, count))
+        rows.append(code.value("load", load.dtype, count, load.args, place))
+    step = width // count
+    vectors = [code.vector(rows[n : n + step]) for n in range(0, width, step)]
+    for _ in range(count.bit_length() - 1):
+        pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
+        vectors = [
+            code.vector([code.lanes(each, range(odd, width, 2)) for each in pair])
+            for odd in (0, 1)
+            for pair in pairs
+        ]
+    for column, vector in zip(columns, vectors, strict=True):
+        become(column, vector)
+
+
+def _interleaved(code: Emitter, stores: list[Store], width: int) -> list[Store]:
+    """The same stores, with neighbouring lanes of a few vectors joined."""
+    rows: dict[object, dict[int, Store]] = {}
+    for store in filter(lambda store: _lane(store.value), stores):
+        masked = bool(_lane(store.mask)) or store.mask
+        rows.setdefault((store.pointer, masked), {})[store.place.offset] = store
+    joined: dict[Store, Store | None] = {store: store for store in stores}
+    for row in rows.values():
+        for offsets in _runs(row, width):
+            run = [row[offset] for offset in offsets]
+            values = [lane for store in run if (lane := _lane(store.value))]
+            masks = [lane for store in run if (lane := _lane(store.mask))]
+            if len({vector for vector, _ in values}) <= min(_BLENDED, len(run) // 2):
+                mask = code.blend(masks) if masks else run[0].mask
+                joined |= dict.fromkeys(run)
+                joined[run[0]] = replace(run[0], value=code.blend(values), mask=mask)
+    return [store for store in joined.values() if store]
+
+
+def _lane(value: Value | None) -> tuple[Value, int] | None:
+    """The vector of which a scalar is a lane, and its number."""
+    if value is None or value.op != "lanes" or value.width > 1:
+        return None
+    return value.args[0], value.detail[0]

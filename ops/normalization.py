@@ -72,7 +72,10 @@ def _normalize(
     for row in tl.tile(x.shape[:-rank]):
         k = tl.span(x.shape[-rank:])
         value = x[*row, *k]
-        value = value - tl.mean(value, k) if centre else value
+        if centre and x.size:
+            # Else the rounding of a flat row's mean would be scaled up as if it were spread.
+            value = value - x[*row, *[0] * rank]
+            value = value - tl.mean(value, k)
         value = value * tl.rsqrt(tl.mean(value * value, k) + eps)
         value = value if weight is None else value * weight[k]
         y[*row, *k] = value if bias is None else value + bias[k]

@@ -69,6 +69,20 @@ def test_layer_norm_does_not_cancel_a_large_mean():
     assert_close(ops.layer_norm(x, 64), model("layer_norm", x, (64,)))
 
 
+@pytest.mark.parametrize("length", [768, 50257])
+def test_layer_norm_of_a_flat_row_is_zero(length):
+    x = np.float32([[1.1], [1000.1], [-12345.678], [3e38]]).repeat(length, 1)
+    assert not ops.layer_norm(x, length, eps=1e-12).any()
+
+
+def test_layer_norm_keeps_its_digits_far_from_zero_and_after_an_outlier():
+    x = np.random.default_rng(0).standard_normal((2, 768), "float32")
+    x[0] += 1e4
+    x[1, 0] = 3e3
+    expected = torch.nn.functional.layer_norm(torch.tensor(x).double(), (768,)).numpy()
+    np.testing.assert_allclose(ops.layer_norm(x, 768), expected, rtol=1e-6, atol=5e-6)
+
+
 def nearest_cells(extent, size, mode):
     """PyTorch's choice along one axis, from its channels-last kernel.
 

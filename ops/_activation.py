@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from fractions import Fraction
 from typing import TypeAlias
 
 import numpy as np
@@ -43,10 +44,15 @@ def activate(value: tl.Tile, bounds: Bounds) -> tl.Tile:
 
 
 def _code(bound: float, dtype: check.DType, quant: tl.Quant | None) -> int:
-    """The stored code nearest to a real bound, found in float32 as TFLite does."""
+    """The stored code nearest to a real bound.
+
+    It is found in float32, as TFLite does, except for plain integers that float32 would round.
+    """
     scale, zero = (quant.scale, quant.zero_point) if quant else (1.0, 0)
-    with np.errstate(over="ignore"):
-        steps = float(np.float32(bound) / np.float32(scale))
-    rounded = math.floor(min(abs(steps), 2.0**65) + 0.5)
+    steps = bound
+    if quant or dtype.itemsize < 4:
+        with np.errstate(over="ignore"):
+            steps = float(np.float32(bound) / np.float32(scale))
+    rounded = math.floor(Fraction(min(abs(steps), 1 << 65)) + Fraction(1, 2))
     code = zero + (rounded if steps > 0 else -rounded)
     return int(min(max(code, tl.lowest(dtype)), tl.highest(dtype)))

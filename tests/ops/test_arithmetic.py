@@ -96,3 +96,13 @@ def test_a_changing_number_builds_one_program():
     x = tl.tensor(np.float32([1, 2]))
     assert [ops.multiply(x, n / 2).numpy()[1] for n in range(20)] == list(range(20))
     assert ops.multiply.prepare(x, 0.1).source == ops.multiply.prepare(x, 0.2).source
+
+
+def test_an_activation_bounds_wide_integers_exactly():
+    x = np.int64([0, 1 << 62])
+    bounds = (1 << 24) + 1, (1 << 60) + 1
+    assert ops.add(x, 0, activation=bounds).tolist() == list(bounds)
+    assert ops.add(np.int32([0, 1 << 30]), 0, activation=(2.5, 99_999_999)).tolist() == [
+        3,
+        99_999_999,
+    ]

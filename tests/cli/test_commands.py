@@ -155,6 +155,27 @@ def test_show_and_export_serve_a_device_that_only_the_database_knows(cli):
     assert "give more of the name" in cli("show pool.toml --device acme", status=2).err
 
 
+def test_show_and_export_follow_the_device_that_a_script_chose(cli):
+    elsewhere = """
+import dataclasses
+import numpy as np
+import tilecl as tl
+from tests.ops.devices import disguised
+from tilecl import ops
+
+device = disguised()
+device._record = dataclasses.replace(device._record, name="Acme G3")
+with tl.use(device):
+    ops.relu(np.ones(3, "float32"))
+"""
+    Path("one.py").write_text(elsewhere)
+    Path("both.py").write_text(f"{elsewhere}ops.abs(np.ones(3, 'float32'))")
+    assert "for Acme G3" in cli("export one.py -o kernels").out
+    shown = [entry["device"] for entry in cli("show both.py --json").json]
+    assert shown == ["Acme G3", tl.devices()[0].name]
+    assert "choose one with --device" in cli("export both.py -o kernels", status=2).err
+
+
 def test_devices(cli, monkeypatch):
     monkeypatch.delenv("TILECL_DEVICE", raising=False)
     names = [device.name for device in tl.devices()]

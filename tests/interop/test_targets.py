@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 
 import pytest
 
@@ -41,6 +42,17 @@ sys.exit(0)
     assert (os.getcwd(), dict(os.environ), sys.path, sys.argv) == before
     assert "beside" not in sys.modules
     assert capfd.readouterr() == ("", "__main__ sibling --size 3\nchild\n")
+
+
+def test_calls_in_a_scripts_threads_are_workloads_too(script):
+    path = script(f"""{CALL}
+from concurrent.futures import ThreadPoolExecutor
+with ThreadPoolExecutor(2) as pool:
+    list(pool.map(ops.abs, [np.zeros(3, "float32")] * 4))
+""")
+    (target,) = targets.read([path])
+    assert [workload.name for workload in target.workloads] == ["relu", "abs"]
+    assert threading.getprofile() is None
 
 
 @pytest.mark.parametrize(

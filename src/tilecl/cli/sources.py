@@ -29,7 +29,7 @@ def show(
     record = options.any_device(context, device)
     entries = []
     for workload in distinct(options.read(context, targets, dim)):
-        entries.append(entry := _describe(workload, record))
+        entries.append(entry := _describe(workload, _placed(workload, device, record)))
         if entry["error"]:
             note(f"{label(workload)}: failed: {entry['error']}")
         elif not json:
@@ -57,10 +57,20 @@ def export(
     options.use_database(context, db)
     record = options.any_device(context, device)
     workloads = distinct(options.read(context, targets, dim))
+    records = {_placed(workload, device, record) for workload in workloads}
+    if len(records) > 1:
+        names = " and ".join(sorted(record.name for record in records))
+        raise tl.ArgumentError(f"the calls are made on {names}: choose one with --device")
+    [record] = records
     files = c_export.export(workloads, output, record)
     say(f"Exported {count(len(workloads), 'workload')} for {record.name}:")
     for file in files:
         say(f"  {file}")
+
+
+def _placed(workload: tl.Workload, named: str | None, record: DeviceRecord) -> DeviceRecord:
+    """As for `tune`: the device that `--device` names, else the one that a script called it on."""
+    return workload._device._record if named is None and workload._device else record
 
 
 def _describe(workload: tl.Workload, device: DeviceRecord) -> dict[str, Any]:

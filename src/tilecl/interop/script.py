@@ -4,9 +4,11 @@ import importlib
 import os
 import runpy
 import sys
+import threading
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
+from contextvars import copy_context
 from pathlib import Path
 from types import ModuleType
 
@@ -18,7 +20,11 @@ _STDOUT, _STDERR = 1, 2
 def read(path: Path, arguments: Sequence[str] = ()) -> list[tl.Workload]:
     """Runs a script as `__main__`, and gives the distinct calls that it made."""
     script = path.resolve()
-    with _as_guest([script.parent], [str(path), *arguments]), tl.capture() as workloads:
+    with (
+        _as_guest([script.parent], [str(path), *arguments]),
+        tl.capture() as workloads,
+        _for_threads(),
+    ):
         try:
             runpy.run_path(str(script), run_name="__main__")
         except SystemExit as end:
@@ -59,6 +65,24 @@ def describe(error: BaseException, folder: Path) -> str:
     if not own or isinstance(error, tl.KernelError):
         return text
     return f"{text}\n{own[-1].filename}:{own[-1].lineno}:\n    {own[-1].line}"
+
+
+@contextmanager
+def _for_threads() -> Iterator[None]:
+    """Threads that start in this block get the present `capture` and `use` too."""
+    context, profiler = copy_context(), threading.getprofile()
+
+    def inherit(*_: object) -> None:
+        sys.setprofile(profiler)
+        for variable, value in context.items():
+            variable.set(value)
+
+    # A profiler is the one hook that runs in each new thread, ahead of its own code.
+    threading.setprofile(inherit)
+    try:
+        yield
+    finally:
+        threading.setprofile(profiler)
 
 
 @contextmanager

@@ -42,6 +42,8 @@ def tune(
     workloads = listed(workloads)
     efforts = _efforts(budget, trials, len(workloads))
     seed = _whole("seed", 0 if seed is None else seed, 0)
+    if progress is not None and not callable(progress):
+        raise ArgumentError(f"progress must be a function, not {progress!r}.")
     with ExitStack() as stack:
         if cluster is None:
             devices = [place(workload, device) for workload in workloads]

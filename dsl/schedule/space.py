@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilecl.dsl import dtypes, ir
-from tilecl.dsl.errors import IllegalConfig, KernelError
+from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
 from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.guesses import guesses
@@ -54,6 +54,8 @@ class Space:
 
     def sample(self, rng: np.random.Generator) -> Config:
         """A random legal config."""
+        if not hasattr(rng, "random"):
+            raise ArgumentError(f"rng={rng!r}: it must be a numpy.random.Generator.")
         return self._joined([loop.sample(rng) for loop in self._loops.values()])
 
     def fit(self, config: Mapping[str, Any], keep: str | None = None) -> Config:
@@ -61,6 +63,8 @@ class Space:
 
         Where something must give way, the knob `keep` does so last.
         """
+        if not isinstance(config, Mapping):
+            raise ArgumentError(f"config={config!r}: it must map knobs to their choices.")
         return self._joined(
             [
                 loop.fit(

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 import platformdirs
 
-from tilecl.dsl.errors import StoreError
+from tilecl.dsl.errors import ArgumentError, StoreError
 
 
 @dataclass(frozen=True)
@@ -57,6 +57,8 @@ def locate(db: Name = None) -> Location:
     """The place that `db` names; else TILECL_DB; else results.db in the user's data folder."""
     if isinstance(db, File | Server):
         return db
+    if not isinstance(db, str | os.PathLike | None):
+        raise ArgumentError(f"db={db!r}: it must be a path or a URL.")
     text = os.fspath(db or "") or os.environ.get("TILECL_DB", "")
     if not text.strip():
         return File(platformdirs.user_data_path("tilecl", appauthor=False) / "results.db")

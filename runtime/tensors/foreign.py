@@ -96,6 +96,8 @@ def adopt(name: str, value: Any, *, values: bool = True) -> Input:
             return _stand_in(name, value)
         value = _on_host(name, value)
     _dtype(name, value.dtype)
+    if type(value) is not np.ndarray and np.ma.is_masked(value):
+        raise ArgumentError(f"{name} has masked elements. Pass `{name}.filled(value)`.")
     return np.asarray(value)
 
 

@@ -74,6 +74,21 @@ class Tensor(Strided):
     def __bool__(self) -> bool:
         return bool(self.numpy())
 
+    def __int__(self) -> int:
+        return int(self.numpy())
+
+    def __float__(self) -> float:
+        return float(self.numpy())
+
+    def __eq__(self, other: object) -> Any:
+        """By value, as NumPy's arrays compare."""
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    __hash__ = object.__hash__
+
     def __repr__(self) -> str:
         quantized = ", quantized," if self.quant else ""
         place = self._device.name if self._device else "the host"

@@ -88,6 +88,8 @@ def test_no_workloads_give_no_results():
         ({"trials": 0}, "trials must be .* not 0"),
         ({"trials": 2.5}, "trials must be .* not 2.5"),
         ({"seed": -1}, "seed must be .* not -1"),
+        ({"db": 3}, "db=3: it must be a path"),
+        ({"progress": 3}, "progress must be a function"),
         ({"workloads": [smooth]}, "must be Workloads"),
     ],
 )

@@ -88,3 +88,11 @@ def test_float64_needs_the_device_to_have_it():
     Space(program, dataclasses.replace(GPU, float64=True))
     with pytest.raises(tl.KernelError, match="Cast to float32"):
         Space(program, GPU)
+
+
+def test_what_is_no_config_or_no_generator_is_refused():
+    space = Space(program_of(row_sum, (8, 8)), CPU)
+    with pytest.raises(tl.ArgumentError, match="config=None"):
+        space.fit(None)
+    with pytest.raises(tl.ArgumentError, match="rng=0"):
+        space.sample(0)

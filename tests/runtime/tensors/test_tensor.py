@@ -67,6 +67,7 @@ def test_a_sparse_view_is_gathered_on_the_device(monkeypatch):
         (np.array(["a"]), "dtype <U1"),
         ([[1], [1, 2]], "must be a tensor or an array"),
         (None, "must be a tensor or an array"),
+        (np.ma.masked_less([1.0, 2.0], 2), "has masked elements"),
     ],
 )
 def test_what_is_no_array_of_numbers_is_refused(value, message):
@@ -89,3 +90,12 @@ def test_a_tensor_too_large_is_refused_and_the_process_goes_on():
         with pytest.raises(tl.DeviceError, match=r"4,398,046,511,104 bytes is too large"):
             attempt()
     np.testing.assert_array_equal(double(ramp()), 2 * ramp())
+
+
+def test_a_tensor_compares_and_converts_by_value():
+    x = tl.tensor(np.float32([0, 2.5]))
+    assert (x[0] == 0, x[0] != 0, x[1] != 0) == (True, False, True)
+    assert (x == x[::-1]).tolist() == [False, False]
+    assert 2.5 in x
+    assert (float(x[1]), int(x[1])) == (2.5, 2)
+    assert {x: "kept"}[x] == "kept"

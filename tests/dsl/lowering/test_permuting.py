@@ -45,7 +45,7 @@ def random_bits(shape, dtype):
 
 def run(kernel, *args, **knobs):
     """The result, and whether the code is without loads and stores of single elements."""
-    knobs = {"collapse": "none", "vector.axis": "j", "vector.width": 8, "item.j": 1} | {
+    knobs = {"collapse": "none", "vector.axis": "j", "vector.width": 8, "item.i": 1} | {
         name.replace("_", "."): value for name, value in knobs.items()
     }
     with tl.use(both_styles()[0]):
@@ -59,7 +59,7 @@ def run(kernel, *args, **knobs):
 @pytest.mark.parametrize(("rows", "width"), [(16, 16), (8, 8), (4, 8), (14, 4), (2, 2)])
 def test_a_block_is_transposed(dtype, rows, width):
     x = random_bits((37, 45), dtype)
-    y, whole = run(turned, x, item_i=rows, vector_width=width)
+    y, whole = run(turned, x, item_i=rows, item_j=1, vector_width=width)
     assert y.tobytes() == x.T.tobytes()
     assert whole
 
@@ -69,7 +69,7 @@ def test_a_block_is_transposed(dtype, rows, width):
 @pytest.mark.parametrize("length", [64, 61])
 def test_planes_are_interleaved(dtype, channels, length):
     x = random_bits((channels, length), dtype)
-    y, whole = run(turned, x, vector_axis="i", item_j=channels, item_i=1)
+    y, whole = run(turned, x, vector_axis="i", item_j=channels)
     assert y.tobytes() == x.T.tobytes()
     assert whole
 
@@ -97,8 +97,9 @@ def test_lanes_that_lie_close_are_read_together(index):
 @pytest.mark.parametrize(("team", "split"), [(1, 1), (1, 4), (4, 2)])
 def test_a_scan_runs_along_its_vectors(dtype, team, split):
     x = np.random.default_rng(0).integers(0, 100, (3, 1029)).astype(dtype)
-    y, _ = run(running, x, team=team, split=split, unroll_j=2)
+    y, whole = run(running, x, team=team, split=split, unroll_j=2)
     np.testing.assert_array_equal(y, x.astype("int64").cumsum(1))
+    assert whole or split > 1
 
 
 def test_what_is_not_finite_spoils_only_later_sums():

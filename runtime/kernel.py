@@ -14,7 +14,7 @@ from tilecl.dsl.language.scalars import scalar_parameters
 from tilecl.dsl.language.specs import ScalarSpec, TensorSpec
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.definition import Bound, Definition, Inputs
-from tilecl.runtime.signatures.keys import key_of, mapped, plain
+from tilecl.runtime.signatures.keys import constant, key_of, mapped
 from tilecl.runtime.signatures.rebuilds import Rebuilds
 from tilecl.runtime.signatures.scalars import scalar_dtype, scalar_value
 from tilecl.runtime.signatures.watch import Watch, binding_key, watch
@@ -48,15 +48,17 @@ class Kernel(Definition):
         scalars: list[Number] = []
         scalar_names: list[str] = []
 
-        def scalar(name: str, value: object) -> ScalarSpec:
-            dtype = scalar_dtype(name, value, self._scalars[name])
+        def scalar(name: str, value: object) -> ScalarSpec | None:
+            if value is None and self._scalars[name].optional:
+                return None
+            dtype = scalar_dtype(name, value, self._scalars[name].dtype)
             scalars.append(scalar_value(name, value, dtype))
             scalar_names.append(name)
             return ScalarSpec(dtype)
 
         def other(name: str, value: Any) -> object:
             if not is_array(value):
-                return plain(value)
+                return constant(name, value)
             if inputs is not None:
                 value = inputs.add(name, value)
             elif not isinstance(value, Operand):

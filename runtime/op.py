@@ -11,7 +11,7 @@ import numpy as np
 from tilecl.dsl.errors import ArgumentError, KernelError
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.definition import Bound, Definition, Inputs
-from tilecl.runtime.signatures.keys import key_of, mapped, plain
+from tilecl.runtime.signatures.keys import constant, key_of, mapped, plain
 from tilecl.runtime.signatures.watch import Watch, watch
 from tilecl.runtime.tensors import foreign
 
@@ -48,7 +48,7 @@ class Op(Definition):
             else mapped(partial(_constant, name), value)
             for name, value in arguments.items()
         }
-        watched = watch([self._function])
+        watched = watch([self._function, *taken.values()])
         key = key_of(taken.values(), []), watched.key()
         return self._bounds.get(key, lambda: self._body(taken)), taken, watched
 
@@ -84,7 +84,7 @@ def _tensors(name: str, value: Any, inputs: Inputs) -> object:
 def _constant(name: str, value: Any) -> object:
     """An array in any other parameter stands for its numbers, which may decide a shape."""
     if not foreign.is_array(value):
-        return plain(value)
+        return constant(name, value)
     array = value if isinstance(value, np.ndarray) else foreign.adopt(name, value)
     if array.size > _MAX_NUMBERS:
         raise ArgumentError(f"{name} has {array.size:,} elements; it may have {_MAX_NUMBERS:,}.")

@@ -3,7 +3,8 @@
 import inspect
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin
 
 from numpy.typing import DTypeLike
 
@@ -25,17 +26,28 @@ class Scalar(Tile):
         return Annotated[cls, dtype_name(dtype)]
 
 
-def scalar_parameters(function: Callable[..., Any]) -> dict[str, str | None]:
-    """The parameters that are marked `tl.Scalar`, each with its stated dtype if it has one."""
-    found: dict[str, str | None] = {}
+class Marking(NamedTuple):
+    """The dtype that an annotation states, if any, and whether it also allows None."""
+
+    dtype: str | None
+    optional: bool
+
+
+def scalar_parameters(function: Callable[..., Any]) -> dict[str, Marking]:
+    """The parameters that are marked `tl.Scalar`."""
+    found: dict[str, Marking] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         annotation = parameter.annotation
         while isinstance(annotation, str):
             annotation = _evaluate(annotation, function)
-        if annotation is Scalar:
-            found[name] = None
-        elif get_origin(annotation) is Annotated and get_args(annotation)[0] is Scalar:
-            found[name] = get_args(annotation)[1]
+        union = get_origin(annotation) in (Union, UnionType)
+        options = get_args(annotation) if union else (annotation,)
+        for option in options:
+            kind, dtype, *_ = (
+                get_args(option) if get_origin(option) is Annotated else (option, None)
+            )
+            if kind is Scalar:
+                found[name] = Marking(dtype, union and NoneType in options)
     return found
 
 

@@ -57,6 +57,8 @@ def _argument(state: Trace, name: str, spec: Any, scalars: list[ir.Scalar]) -> A
         return Scalar(state.graph.widen(scalars[-1]), ())
     if type(spec) in (tuple, list):
         return tuple(_argument(state, f"{name}{n}", item, scalars) for n, item in enumerate(spec))
+    if isinstance(spec, tuple) and hasattr(spec, "_asdict") and hasattr(spec, "_make"):
+        return spec._make(_argument(state, name, spec._asdict(), scalars).values())
     if type(spec) is dict:
         return {key: _argument(state, str(key), item, scalars) for key, item in spec.items()}
     return spec

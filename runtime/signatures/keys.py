@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tilecl.dsl.errors import ArgumentError
 from tilecl.dsl.quant import Quant
 from tilecl.runtime.tensors.foreign import is_array
 from tilecl.runtime.tensors.operand import Operand
@@ -75,10 +76,24 @@ def plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def constant(name: str, value: Any) -> Any:
+    """An argument that is compiled in. It holds no tensor, whose values no key would show."""
+    leaves: list[Any] = []
+    key_of([value], leaves)
+    if any(isinstance(leaf, Tensor) for leaf in leaves):
+        raise ArgumentError(
+            f"{name} holds a Tensor, but {type(value).__name__} objects are compiled in. "
+            "Pass the tensor by itself, or in a tuple, a named tuple or a dict."
+        )
+    return plain(value)
+
+
 def mapped(change: Any, value: Any) -> Any:
     """`value` with `change` made to each thing in its tuples, lists and dicts, in order."""
     if type(value) in (tuple, list):
         return tuple(mapped(change, item) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make") and not is_array(value):
+        return value._make(mapped(change, item) for item in value)
     if type(value) is dict:
         return {name: mapped(change, item) for name, item in value.items()}
     return change(value)

@@ -134,4 +134,5 @@ def test_scalar_annotations_as_objects_and_as_text():
     def function(a: tl.Scalar, b: tl.Scalar[np.int8], c: "tl.Scalar['float16']", d: "Lost", e):  # noqa: F821
         pass
 
-    assert scalar_parameters(function) == {"a": None, "b": "int8", "c": "float16"}
+    dtypes = {name: marking.dtype for name, marking in scalar_parameters(function).items()}
+    assert dtypes == {"a": None, "b": "int8", "c": "float16"}

@@ -1,8 +1,10 @@
 """When a kernel is traced again, and when it is not."""
 
 import dataclasses
+import functools
 import sys
 import warnings
+from collections import namedtuple
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -121,6 +123,70 @@ def test_a_function_given_as_a_constant_is_watched_too():
 
     for step in 1.0, 2.0:
         np.testing.assert_array_equal(apply.interpret(ramp(), stepped), ramp() + step)
+
+
+class Layer:
+    shift, calls = 0.0, 0
+
+    def __call__(self, value):
+        self.calls += 1
+        return self.scaled(value) + self.offset
+
+    @staticmethod
+    def scaled(value):
+        return amplified(value)
+
+    @property
+    def offset(self):
+        return self.shift
+
+
+@pytest.mark.parametrize(
+    "reach",
+    [
+        lambda layer: layer,
+        lambda layer: layer.__call__,
+        lambda layer: functools.partial(Layer.__call__, layer),
+        lambda layer: lambda value: layer(value) + 0,
+        lambda layer: functools.partial(lambda table, value: table["a"](value), {"a": layer}),
+    ],
+)
+def test_helpers_and_attributes_are_watched_however_they_are_reached(reach, monkeypatch):
+    apply, layer, x = tl.kernel(mapped), Layer(), tl.tensor(ramp())
+    function = reach(layer)
+    for gain, changes in (2.0, {}), (3.0, {}), (3.0, {"shift": 1.0}), (3.0, {"shift": 2.0}):
+        vars(layer).update(changes)
+        monkeypatch.setattr(sys.modules[__name__], "GAIN", gain)
+        for _ in range(2):
+            np.testing.assert_array_equal(apply(x, function), gain * ramp() + layer.shift)
+    assert layer.calls == 4
+
+
+def test_tensors_in_a_named_tuple_are_arguments_and_in_a_dataclass_are_refused():
+    Weights = namedtuple("Weights", "shift gain")
+
+    @tl.kernel
+    def affine(x, weights):
+        return mapped(x, lambda value: value * weights.gain[0] + weights.shift)
+
+    x = tl.tensor(ramp())
+    for gain in 2, 3, 4:
+        weights = Weights(1, tl.tensor(np.float32([gain])))
+        np.testing.assert_array_equal(affine(x, weights), gain * ramp() + 1)
+    with pytest.raises(tl.ArgumentError, match="weights holds a Tensor, but Options objects"):
+        affine(x, Options(x))
+
+
+def test_a_scalar_that_may_be_none_is_still_given_at_run_time():
+    @tl.kernel
+    def scaled(x, gain: tl.Scalar[np.float32] | None = None):
+        return mapped(x, lambda value: value if gain is None else value * gain)
+
+    x = tl.tensor(ramp())
+    with tl.capture() as workloads:
+        for gain in None, 2.0, 3.0, None:
+            np.testing.assert_array_equal(scaled(x, gain), (gain or 1) * ramp())
+    assert len(workloads) == 2
 
 
 def test_sixteen_builds_for_one_number_give_one_warning():

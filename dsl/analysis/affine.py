@@ -214,11 +214,14 @@ def total(parts: list[tuple[Affine, int]]) -> Affine:
 
 
 def tightened(form: Affine) -> Affine:
-    """The same number, with `d * (x // d)` as `x - x % d` wherever that narrows its range."""
-    for atom, factor in form.terms.items():
-        if type(atom) is Div and factor % atom.divisor == 0:
-            whole = atom.inner - Affine.of(Mod(atom.inner, atom.divisor))
-            other = form - Affine(0, {atom: factor}) + whole * (factor // atom.divisor)
+    """The same number, with `x` as `d * (x // d) + x % d` wherever that narrows its range."""
+    for atom in form.terms:
+        if isinstance(atom, Div | Mod):
+            inner, divisor = atom.inner, atom.divisor
+            first, factor = next(iter(inner.terms.items()))
+            times = form.terms.get(first, 0) // factor
+            parts = Affine(0, {Div(inner, divisor): divisor, Mod(inner, divisor): 1})
+            other = total([(form, 1), (inner, -times), (parts, times)]) if times else form
             if other.high - other.low < form.high - form.low:
                 return tightened(other)
     return form

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis import affine, ranges
-from tilecl.dsl.analysis.affine import Affine, Div, Extreme, Var
+from tilecl.dsl.analysis.affine import Affine, Extreme, Var
 from tilecl.dsl.analysis.ranges import Range
 
 #: Limits on a form's nesting, and on its variables with repeats counted. A long chain of integer
@@ -35,9 +35,9 @@ def _depth(form: Affine) -> int:
 def _exact(op: str, args: Sequence[Affine]) -> Affine | None:
     match op, args:
         case "add", [a, b]:
-            return a + b
+            return affine.tightened(a + b)
         case "sub", [a, b]:
-            return _as_remainder(a, b) or a - b
+            return affine.tightened(a - b)
         case "neg", [a]:
             return -a
         case "mul", [a, b] if not (a.terms and b.terms):
@@ -56,16 +56,6 @@ def _exact(op: str, args: Sequence[Affine]) -> Affine | None:
             return a if a.low >= 0 else -a
         case "cast" | "saturate", [a]:
             return a
-    return None
-
-
-def _as_remainder(left: Affine, right: Affine) -> Affine | None:
-    """`x - x // d * d`, as the remainder that it is."""
-    for atom in right.terms:
-        if isinstance(atom, Div):
-            quotient, remainder = divmod(left, atom.divisor)
-            if quotient * atom.divisor == right:
-                return remainder
     return None
 
 

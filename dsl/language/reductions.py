@@ -160,7 +160,8 @@ def _spans(over: Over) -> tuple[Axis, ...]:
         if not isinstance(node, Axis):
             raise mistake(
                 f"over={reprlib.repr(item)} is not a span",
-                "Make one with k = tl.span(extent), index with it, and give k itself.",
+                "Make one with k = tl.span(extent), index with it, and give k itself. "
+                "Of two values, take tl.maximum or tl.minimum.",
             )
         if not node.span or node in spans:
             current().names.look()

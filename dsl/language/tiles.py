@@ -79,9 +79,6 @@ class Tile:
     def __ne__(self, other: Any) -> Tile:  # type: ignore[override]
         return NotImplemented if other is None else elementwise("ne", self, other)
 
-    def __hash__(self) -> int:
-        return id(self)
-
     def __divmod__(self, other: Value) -> tuple[Tile, Tile]:
         return self // other, self % other
 
@@ -107,11 +104,16 @@ class Tile:
             "Choose with tl.where(condition, a, b), join conditions with &, | and ~, "
             "and use tl.minimum and tl.maximum.",
         )
+        __hash__ = refusal(
+            "a tile is looked up in a set or a dict, "
+            "but its values are not known while the kernel is traced",
+            "Compare it, as in (v == 1) | (v == 2), or look values up in a tl.constant.",
+        )
         __index__ = __int__ = refusal(
             "a tile is used as a Python int (by `range`, `int`, a shape or a list's index), "
             "but its values are not known while the kernel is traced",
             "Loop with tl.span(largest extent) and mask with where=, look values up in a "
-            'tl.constant, or convert with .astype("int32").',
+            'tl.constant, or convert with .astype("int32"). A Tensor must be an argument.',
         )
         __float__ = __round__ = __floor__ = __ceil__ = __trunc__ = __array__ = refusal(
             "a tile is given to Python's or NumPy's own math, "

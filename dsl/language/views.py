@@ -75,6 +75,10 @@ class View:
         moved = tuple(self._order[axis] for axis in order)
         return replace(self, _order=moved, quant=transposed(self.quant, order))
 
+    @property
+    def T(self) -> View:
+        return self.transpose()
+
     def padded(self, value: Value = 0, mode: str = "constant") -> View:
         """A view that takes any index, by a rule of `numpy.pad`. `value` is a stored code."""
         if isinstance(value, str) or mode not in boundaries.MODES:
@@ -194,13 +198,18 @@ class View:
             low, high = trace.memory.forms.range(indices[dimension])
             reach = f"is {low}" if low == high else f"may be from {low} to {high}"
             last = self._buffer.shape[dimension] - 1
+            mend = f"That axis is empty: use {otherwise}."
+            if -last - 1 <= low == high < 0:
+                mend = f"Negative indices do not wrap. Add the extent, {last + 1}."
+            elif last >= 0:
+                mend = (
+                    "Negative indices do not wrap, and a condition in tl.where proves nothing. "
+                    f"Use tl.clip(index, 0, {last}), `index % {last + 1}`, or {otherwise}."
+                )
             raise mistake(
                 f"the index on axis {self._order.index(dimension)} of {self!r} {reach}, "
                 "which is not provably in range",
-                "Negative indices do not wrap, and a condition in tl.where proves nothing. "
-                f"Use tl.clip(index, 0, {last}), `index % {last + 1}`, or {otherwise}."
-                if last >= 0
-                else f"That axis is empty: use {otherwise}.",
+                mend,
             )
 
 
@@ -245,6 +254,11 @@ def scatter(t: View, indices: Any, tile: Value, combine: str = "add") -> None:
         value = trace.graph.cast(stored(trace, tile, dtype), "int32")
     else:
         value = stored(trace, tile, dtypes.widened(dtype))
+    if combine == "add" and value.dtype.startswith("uint"):
+        # A negative term subtracts, where a store would make it 0.
+        signed = stored(trace, tile, "int64")
+        negative = trace.graph.apply("lt", signed, trace.graph.const(0, "int64"))
+        value = trace.graph.apply("where", negative, trace.graph.cast(signed, value.dtype), value)
     axes = axes_of([*_each(indices), tile])
     if trace.never_runs(axes) or not t.size:
         return

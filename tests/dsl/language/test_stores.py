@@ -211,3 +211,17 @@ def test_scatter_counts_every_point_even_of_a_span_that_folds_away():
         return total
 
     assert counted.interpret() == 15
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint32", "uint64"])
+@pytest.mark.parametrize("terms", [np.int32([-1, -2, 5]), np.float32([-1, -2.2, 5])])
+def test_a_negative_term_subtracts_from_an_unsigned_tensor(terms, dtype):
+    @tl.kernel
+    def counted(terms):
+        y = tl.full(1, 10, dtype)
+        for i in tl.tile(len(terms)):
+            tl.scatter(y, 0, terms[i])
+            tl.scatter(y, 0, -1)
+        return y
+
+    assert counted.interpret(terms).tolist() == counted(terms).tolist() == [9]

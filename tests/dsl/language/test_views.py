@@ -106,3 +106,18 @@ def test_a_views_attributes_follow_a_transpose():
     y = copy.interpret(tl.tensor(codes, quant=tl.Quant([1, 2, 3], axis=1)))
     same(y, codes.transpose(2, 0, 1))
     assert y.quant == tl.Quant([1, 2, 3], axis=2)
+
+
+@pytest.mark.parametrize(
+    "index", [lambda j: j - j % 4, lambda j: j + 1 - 2 * (j % 2), lambda j: j - j // 4 * 4]
+)
+def test_an_index_less_its_remainder_is_in_range(index):
+    @tl.kernel
+    def picked(x):
+        y = tl.empty(x.shape, x.dtype)
+        for i, j in tl.tile(x.shape):
+            y[i, j] = x.T[index(j), i]
+        return y
+
+    x = np.arange(24).reshape(2, 12)
+    same(picked(x), x[:, index(np.arange(12))])

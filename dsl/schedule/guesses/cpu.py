@@ -36,7 +36,10 @@ def guesses(outline: Outline) -> Iterator[Config]:
 
 def _direct(outline: Outline) -> Iterator[Config]:
     products = any(map(staging.factors, outline.nest.reductions))
-    if products and outline.taps > WINDOW:
+    turned = staging.candidate(outline.nest)
+    if turned and not turned.reduction:
+        choices = _transposes(outline, turned)
+    elif products and outline.taps > WINDOW:
         choices = _products(outline)
     elif (outline.taps > _SMALL_WINDOW and not outline.sharing) or (
         outline.span_vector and outline.span_vector.extent >= 16
@@ -48,7 +51,7 @@ def _direct(outline: Outline) -> Iterator[Config]:
         config: Config = {"collapse": "contiguous", **vector(dim, width), **more}
         config |= {f"item.{each.name}": item for each, item in items.items()}
         sizes = items | {dim: items.get(dim, 1) * width} if dim else items
-        yield config | _in_order(outline, sizes)
+        yield config | _in_order(outline, sizes, str(more.get("order", "stores")))
 
 
 _Choice = tuple[Dim | None, int, dict[Dim, int], Config]
@@ -61,9 +64,10 @@ def _widths(outline: Outline, dim: Dim | None) -> list[int]:
     return sorted(widths, key=lambda w: waste(dim, w) / w**0.5 if dim else 0)[:2] or [2]
 
 
-def _in_order(outline: Outline, sizes: dict[Dim, int]) -> Config:
+def _in_order(outline: Outline, sizes: dict[Dim, int], order: str) -> Config:
     """Work-items that each run along the innermost dimension, in enough work-groups."""
-    counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in outline.layout.tiles}
+    dims = outline.nest.layout("contiguous", order, False).tiles
+    counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in dims}
     groups = outline.outputs * outline.taps // _GROUP_WORK
     share = math.prod(counts.values()) // max(min(outline.limits.compute_units * _BUSY, groups), 1)
     for dim, count in reversed(counts.items()):
@@ -75,6 +79,22 @@ def _in_order(outline: Outline, sizes: dict[Dim, int]) -> Config:
                 "group": share // serial,
             }
     return {"group": 1}
+
+
+def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[_Choice]:
+    """Blocks that are turned in registers. Where the stores' rows are short, they interleave."""
+    across, down = map(outline.layout.holding, (found.across, found.down))
+    if across.extent < min(down.extent, 8):
+        yield from ((down, width, {across: across.extent}, {}) for width in _widths(outline, down))
+        return
+    best, *narrower = _widths(outline, across)
+    for width, rows, order in (
+        (best, 8, "stores"),
+        (best, 16, "loads"),
+        (best, 4, "loads"),
+        *((width, 8, "stores") for width in narrower),
+    ):
+        yield across, width, {down: min(rows, down.extent)}, {"order": order}
 
 
 def _windows(outline: Outline) -> Iterator[_Choice]:

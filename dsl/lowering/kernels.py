@@ -9,6 +9,7 @@ from tilecl.dsl.limits import Limits
 from tilecl.dsl.lowering.code import Kernel, Memory
 from tilecl.dsl.lowering.evaluation import Evaluator
 from tilecl.dsl.lowering.joining import join_accesses
+from tilecl.dsl.lowering.keeping import KeptRow
 from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.permuting import permute_accesses
@@ -33,6 +34,7 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
     }
     evaluator = Evaluator(code, loop, memories, scalars)
     panel = Panel(evaluator, plan.panel, plan.sweeps) if plan.panel else None
+    kept = KeptRow(evaluator, plan.kept) if plan.kept else None
     tiles = Tiles(code, plan, limits.ptx and not limits.cpu, panel)
 
     def body(outputs: Sequence[Element], sweeps: Sequence[Sweep]) -> None:
@@ -40,7 +42,8 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
             Stager(tiles, evaluator, outputs).run()
         part = outputs[0].point[plan.part] if plan.part else Affine()
         sweeper = Sweeper(code, sweeps, tiles.team, part, outputs[0].point)
-        write_stores(loop, Reducer(evaluator, sweeper, forms, panel, plan.prefetched), outputs)
+        reducer = Reducer(evaluator, sweeper, forms, panel, kept, plan.prefetched)
+        write_stores(loop, reducer, outputs)
 
     tiles.run(body)
     if plan.lanes > 1:

@@ -82,7 +82,7 @@ class Emitter(Indices):
         strays: bool = False,
     ) -> Value:
         """The values at `address` where a scalar `mask` is true, and else the literal `fill`."""
-        width, first = self.width_of(address), self._first(address)
+        width, first = self.width_of(address), self.shared(address)
         stored = self._stored(memory, fill) if fill and mask is not self.true else None
         read = functools.partial(self._read, memory, mask or self.true, stored, strays)
         if width == 1:
@@ -114,7 +114,7 @@ class Emitter(Indices):
         value = self._stored(memory, value)
         width = max(self.width_of(address), value.width, mask.width)
         if width == 1 or (self._offsets(address) == tuple(range(width)) and not combine):
-            self._write(memory, self._first(address), self.splat(value, width), mask, combine)
+            self._write(memory, self.shared(address), self.splat(value, width), mask, combine)
             return
         for lane, each in enumerate(self._by_lane(address, width)):
             self._write(memory, each, self.lanes(value, [lane]), self.lanes(mask, [lane]), combine)
@@ -170,8 +170,8 @@ class Emitter(Indices):
         return affine.total(list(zip(indices, memory.buffer.strides, strict=True)))
 
     def _offsets(self, address: Affine) -> tuple[int, ...]:
-        """How far each lane's address lies from `_first`, or nothing if that is not constant."""
-        varying = address - self._first(address)
+        """How far each lane's address lies from `shared`, or nothing if that is not constant."""
+        varying = address - self.shared(address)
         if varying not in self._lane_offsets:
             width = self.width_of(varying)
             lane = set(self.lane(width).variables())
@@ -183,13 +183,13 @@ class Emitter(Indices):
     def _cover(self, address: Affine) -> tuple[tuple[range, int], ...]:
         return _cover(self._offsets(address))
 
-    def _first(self, address: Affine) -> Affine:
+    def shared(self, address: Affine) -> Affine:
         """The part of an address that all lanes share."""
         shared = {a: c for a, c in address.terms.items() if self.lanes_of(a) == 1}
         return Affine(address.constant, shared)
 
     def _by_lane(self, address: Affine, width: int) -> list[Affine]:
-        first = self._first(address)
+        first = self.shared(address)
         if offsets := self._offsets(address):
             return [first + offset for offset in offsets]
         varying = self.index(address - first)

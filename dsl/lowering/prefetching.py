@@ -1,9 +1,10 @@
-"""Asks for a later tile's row, so that memory stays busy while a team computes with this one."""
+"""Asks for a later tile's row, so that memory stays busy while this one is computed with."""
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.lowering.code import Memory, Prefetch
-from tilecl.dsl.lowering.sweeps import Sweeper
+from tilecl.dsl.lowering.evaluation import Evaluator, Point
+from tilecl.dsl.lowering.sweeps import Leaf, State, Step, Sweeper, crossed, flattened
 from tilecl.dsl.schedule.plan import LINE_BYTES, NextRow
 
 
@@ -18,3 +19,21 @@ def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
     for first in range(0, row.length, line * team.size):
         along = affine.minimum(team.member * line + first, row.length - 1)
         code.emit(Prefetch(code.pointer(memory, affine.minimum(start + along, memory.last))))
+
+
+def prefetching(leaf: Leaf, evaluator: Evaluator, origin: Point, row: NextRow) -> Leaf:
+    """A tile's second sweep finds its row in a CPU's cache, so each step asks for the next's."""
+    code, access = evaluator.code, row.access
+    memory = evaluator.memories[access.buffer]
+    earlier = sum((row, number) in code.memo for number in range(2))
+    code.memo[row, earlier] = True
+
+    def asking(chosen: list[list[Step]], state: State) -> State:
+        for element in crossed(code, [flattened(steps) for steps in chosen]):
+            point = origin | element.point
+            address = affine.total([(point[a], n) for a, n in access.strides.items() if a in point])
+            ahead = code.shared(address) + (access.start + row.distance)
+            code.emit(Prefetch(code.pointer(memory, affine.clamped(ahead, memory.last + 1))))
+        return leaf(chosen, state)
+
+    return asking if earlier == 1 else leaf

@@ -10,12 +10,15 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
+from tilecl.dsl.lowering.keeping import KeptRow
 from tilecl.dsl.lowering.panels import Panel
-from tilecl.dsl.lowering.prefetching import prefetch
+from tilecl.dsl.lowering.prefetching import prefetch, prefetching
 from tilecl.dsl.lowering.sweeps import (
     SHORT_LOOP,
     Accumulator,
     Element,
+    Leaf,
+    Looper,
     State,
     Step,
     Sweeper,
@@ -25,7 +28,7 @@ from tilecl.dsl.lowering.sweeps import (
     flattened,
     in_blocks,
 )
-from tilecl.dsl.schedule.plan import NextRow
+from tilecl.dsl.schedule.plan import NextRow, Sweep
 from tilecl.dsl.schedule.staging import factors
 
 #: A sum of products up to this long is one chain of multiply-adds.
@@ -39,10 +42,11 @@ class Reducer:
         sweeper: Sweeper,
         forms: Forms,
         panel: Panel | None,
+        kept: KeptRow | None,
         next_row: NextRow | None,
     ) -> None:
         self.evaluator, self.sweeper, self.forms, self.panel = evaluator, sweeper, forms, panel
-        self.next_row = next_row
+        self.kept, self.next_row = kept, next_row
         self._levels: dict[tuple[ir.Expr, frozenset[ir.Axis]], dict[ir.Reduce, int]] = {}
 
     def prepare(self, roots: Sequence[ir.Expr], points: Sequence[Point]) -> list[Value]:
@@ -57,6 +61,11 @@ class Reducer:
         return [
             v for jobs in batches.values() if jobs for v in _Batch(self, [*jobs.values()]).run()
         ]
+
+    def sweep(self, sweeps: Sequence[Sweep], leaf: Leaf, looper: Looper, state: State) -> State:
+        if self.next_row and self.sweeper.team.size == 1 and any(each.simd for each in sweeps):
+            leaf = prefetching(leaf, self.evaluator, self.sweeper.origin, self.next_row)
+        return self.sweeper.run(sweeps, leaf, looper, state)
 
     def _ready(self, roots: Sequence[ir.Expr], bound: frozenset[ir.Axis]) -> dict[ir.Reduce, int]:
         """Those reductions, each with a level above the levels of those that it needs."""
@@ -92,12 +101,16 @@ class _Batch:
             for n in self._nodes
             for v in n.values
         )
+        kept = reducer.kept
+        self._kept = kept if kept and kept.reduction in self._nodes else None
         self._identity = [self._evaluator.value(v, {}) for node, _ in jobs for v in node.identity]
 
     def run(self) -> list[Value]:
         code, team = self._code, self._reducer.sweeper.team
-        state = self._reducer.sweeper.run(self._sweeps, self._leaf, self._loop, None)
+        state = self._reducer.sweep(self._sweeps, self._leaf, self._loop, None)
         assert state
+        if self._kept:
+            code.fence()
         width = self._width
         while width > 1:
             whole = [code.splat(value, width) for value in state]
@@ -168,6 +181,8 @@ class _Batch:
             own = [place for place, (other, _) in enumerate(self._jobs) if other is node]
             self._reducer.prepare(node.values, [row[place] for row in points for place in own])
         terms = [self._terms(element, row) for element, row in zip(elements, points, strict=True)]
+        if self._kept:
+            self._kept.fill(row[0] for row in points)
         if self._chained:
             return functools.reduce(self._joined, terms, state)
         # Innermost span first, so that neighbouring windows share the results of their rows.

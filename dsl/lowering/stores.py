@@ -64,7 +64,7 @@ class _Stores:
 
     def run(self) -> None:
         zeros = [self._code.literal(kind.dtype, 0) for kind in self._kinds]
-        self._reducer.sweeper.run(self._sweeps, self._leaf, self._loop, zeros)
+        self._reducer.sweep(self._sweeps, self._leaf, self._loop, zeros)
 
     def _kind(self, scan: ir.Scan, point: Point) -> Accumulator:
         bounds = self._reducer.forms.range(scan) if scan.dtype in dtypes.INTEGERS else None
@@ -95,6 +95,8 @@ class _Stores:
     def _leaf(self, chosen: list[list[Step]], state: State) -> State:
         code, evaluator = self._code, self._evaluator
         elements = crossed(code, [self._outputs, *(flattened(steps) for steps in chosen)])
+        if self._reducer.kept and chosen:
+            self._reducer.kept.provide(element.point for element in elements)
         self._reducer.prepare(self._roots, [element.point for element in elements])
         before = ((self._bases.get(n), value) for n, value in enumerate(state or []))
         steps = chosen[0] if chosen else [[Element({}, code.true)]]

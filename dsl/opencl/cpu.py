@@ -27,6 +27,16 @@ void $F($T value, $space $S *to) {{
 }}""",
 }
 
+#: PoCL's own does nothing.
+PREFETCH = f"""
+void $F(__global const void *at) {{
+#if {_POCL}
+    __builtin_prefetch(at, 0, 2);
+#else
+    prefetch((__global const uchar *)at, 1);
+#endif
+}}"""
+
 #: The instruction works on a register of $W lanes, of which the value fills $lanes. It is written
 #: out because LLVM, given a conversion that it understands, moves arithmetic into scalar float16.
 _HALVES = {

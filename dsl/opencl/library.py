@@ -181,6 +181,8 @@ class Library:
     def prefetch(self, address: str) -> str:
         if self.ptx:
             return f"{self._add('prefetch', ptx.PREFETCH, 'uint8', 1)}({address})"
+        if self._cpu:
+            return f"{self._add('prefetch', cpu.PREFETCH, 'uint8', 1)}({address})"
         return f"prefetch({address}, 1)"
 
     def shuffle(self) -> str:

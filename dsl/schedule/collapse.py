@@ -96,7 +96,7 @@ class Nest:
                 steps = sum(isinstance(step, ir.Apply) for step in ir.walk(node.combine))
                 work[frozenset((*node.axes, *node.over))] += steps
             elif node.operands:
-                work[frozenset(node.axes)] += 12 if getattr(node, "op", "") in _COSTLY else 1
+                work[frozenset(node.axes)] += 12 if is_costly(node) else 1
         for store in self.loop.stores:
             work[frozenset((*self.axes, *store.spans))] += 1
         return work
@@ -209,6 +209,10 @@ class Nest:
         if strategy == "none" or (strategy == "contiguous" and self.told_apart & {outer, inner}):
             return False
         return all(access.continues(outer, inner) for access in self.accesses)
+
+
+def is_costly(node: ir.Expr) -> bool:
+    return isinstance(node, ir.Apply) and node.op in _COSTLY
 
 
 def distinct(layouts: dict[str, Layout]) -> list[str]:

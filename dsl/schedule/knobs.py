@@ -89,12 +89,14 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     knobs["unaligned"] = _named(("scalar", "shifted")[: 2 if not limits.cpu and nest.skewed else 1])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
     long = not limits.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
-    knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if long else 1])
+    ahead = long or (limits.cpu and nest.reused_row and large)
+    knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if ahead else 1])
     streams = (limits.cpu or (long and limits.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
     staged = staging.candidate(nest)
     panels = ["panel"] * bool(limits.cpu and staging.product(nest))
-    knobs["staging"] = _named([NOWHERE, *panels, *["local"] * bool(staged)])
+    rows = ["row"] * bool(limits.cpu and staging.kept(nest, limits.local_bytes))
+    knobs["staging"] = _named([NOWHERE, *panels, *rows, *["local"] * bool(staged)])
     knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
     return knobs
 

@@ -146,6 +146,15 @@ class Staging:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """A costly value that a reduction computes at each step of `spans`, and a store needs again."""
+
+    value: ir.Expr
+    reduction: ir.Reduce
+    spans: tuple[ir.Axis, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     loop: ir.Loop
     #: For each dimension of the launch, its tilings from outermost to innermost.
@@ -161,6 +170,8 @@ class Plan:
     staging: Staging | None = None
     #: A product's factor that a work-item copies to local memory before its serial loop.
     panel: ir.Expr | None = None
+    #: A row that a work-item keeps in local memory, so as not to compute it again.
+    kept: Kept | None = None
     #: Whether neighbouring scalar loads and stores are joined into vectors.
     joined: bool = False
     #: The length of the unaligned runs that are read as two aligned vectors, or 1 for none.
@@ -171,7 +182,7 @@ class Plan:
     early_loads: bool = False
     #: Buffers whose wide accesses go past the cache, or are the first to leave it.
     streamed: frozenset[ir.Buffer] = frozenset()
-    #: What a team asks for once it has reduced its own row.
+    #: What a work-item asks for once it has read its own row.
     prefetched: NextRow | None = None
 
     @property

@@ -103,7 +103,13 @@ class Planner:
         if team > 1:
             return self._teamed(plan, tilings, parts)
         plan = replace(plan, interior=self._choice("borders") == "interior")
-        return self._gridded(plan, tilings, parts)
+        plan = self._gridded(plan, tilings, parts)
+        if self.config["staging"] == "row":
+            plan = self._keeping(plan)
+        looped = simd and any(sweep.simd and sweep.trips for sweep in sweeps)
+        if looped and nest.reused_row and self._choice("prefetch") == "next":
+            return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
+        return plan
 
     def _vector(self, layout: Layout) -> tuple[Dim | None, int]:
         name = self._choice("vector.axis")
@@ -197,14 +203,20 @@ class Planner:
         across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
         adjacent = not 0 < across < nest.pace(nest.wide[-1])
         plan = replace(plan, group=(size // team,), team_adjacent=adjacent)
-        if nest.reused_row and team > WARP and self._choice("prefetch") == "next":
+        if (
+            nest.reused_row
+            and team > WARP
+            and not self._limits.cpu
+            and self._choice("prefetch") == "next"
+        ):
             return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
         return plan
 
     def _next_row(self, plan: Plan, row: Access) -> NextRow:
-        """That of a team's next turn, or else of the work-group that will take this one's place."""
+        """That of the next turn, or else of the work-item that will take this one's place."""
         tiling = next((t for t in plan.tilings if t.serial > 1), plan.tilings[-1])
-        tiles = 1 if tiling.serial > 1 else self._limits.compute_units * plan.group[0]
+        in_turn = tiling.serial > 1 or self._limits.cpu
+        tiles = 1 if in_turn else self._limits.compute_units * plan.group[0]
         length = min(volume(self._nest.wide), _PREFETCHED_BYTES // dtypes.SIZE[row.buffer.dtype])
         return NextRow(row, tiles * tiling.size * row.strides[tiling.dim.axes[-1]], length)
 
@@ -250,6 +262,16 @@ class Planner:
         name = asked if asked in kept else next(iter(kept))
         grid = (tuple(self._with_serial(tilings, name)),)
         return replace(plan, panel=kept[name], grid=grid, group=(1,))
+
+    def _keeping(self, plan: Plan) -> Plan:
+        """As with a panel, the work-item is alone in its work-group."""
+        if several := [f"item.{t.dim.name}" for t in plan.tilings if t.size > 1]:
+            raise Refusal("a kept row serves one output at a time", [*several, "staging"])
+        if not any(sweep.trips for sweep in plan.sweeps):
+            raise Refusal("a row with no loop stays in registers anyway", ["staging"])
+        self.config |= {name: self._knobs[name].rest for name in ("group", "group.x", "group.y")}
+        kept = staging.kept(self._nest, self._limits.local_bytes)
+        return replace(plan, kept=kept, group=(1,) * len(plan.grid))
 
     def _check(self, plan: Plan) -> None:
         nest, limits = self._nest, self._limits

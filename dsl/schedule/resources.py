@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.plan import Plan
 
@@ -29,6 +30,8 @@ def local_bytes(plan: Plan, nest: Nest) -> int:
         size = sum(dtypes.SIZE[x.value.dtype] * rows * (n + STAGING_PAD) for x, (rows, n) in boxes)
         # A product fills one copy while it reads the other. Each array is aligned.
         return size * (2 if plan.staging.reduction else 1) + 32
+    if plan.kept:
+        return dtypes.SIZE[plan.kept.value.dtype] * volume(plan.kept.spans)
     if plan.panel:
         axes = plan.panel.axes
         slots = [t.copies * t.lanes for t in plan.tilings if not set(t.dim.axes).isdisjoint(axes)]

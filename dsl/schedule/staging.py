@@ -1,12 +1,13 @@
-"""Which operands of a loop gain from a pass through local memory: a product's, or a transpose's."""
+"""Which operands of a loop gain from a pass through local memory: products, transposes, rows."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from tilecl.dsl import ir
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.schedule.collapse import Dim, Nest
-from tilecl.dsl.schedule.plan import StagedOperand
+from tilecl.dsl.schedule.collapse import Dim, Nest, is_costly
+from tilecl.dsl.schedule.plan import Kept, StagedOperand
 
 #: A staged product is summed in one chain, which must be short enough to stay accurate.
 _LONGEST_SUM = 1 << 15
@@ -20,6 +21,26 @@ class Candidate:
     across: ir.Axis
     down: ir.Axis
     reduction: ir.Reduce | None = None
+
+
+def kept(nest: Nest, room: int) -> Kept | None:
+    """The last such value, in a loop whose spans all make one row that fits in `room` bytes."""
+    if not nest.reused_row or nest.scans or list(nest.wide) != nest.spans:
+        return None
+    span = nest.wide[0]
+    stored = set(_within_a_step(s.value for s in nest.loop.stores if span in s.spans))
+    first = [n for n in nest.reductions if span in n.over and not any(a.span for a in n.axes)]
+    for reduction in first[::-1]:
+        for value in filter(stored.__contains__, _within_a_step(reduction.values)[::-1]):
+            costly = any(is_costly(n) and span in n.axes for n in _within_a_step([value]))
+            whole = set(nest.wide) <= set(value.axes) and value.dtype in ("float32", "float64")
+            if costly and whole and volume(nest.wide) * dtypes.SIZE[value.dtype] <= room:
+                return Kept(value, reduction, nest.wide)
+    return None
+
+
+def _within_a_step(roots: Iterable[ir.Expr]) -> list[ir.Expr]:
+    return list(ir.walk(roots, lambda node: isinstance(node, ir.Apply)))
 
 
 def candidate(nest: Nest) -> Candidate | None:

@@ -159,7 +159,10 @@ def _sweeps(outline: Outline) -> Iterator[_Choice]:
             outline.limits.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK
         )
         innermost = outline.layout.spans[-1].name
-        yield dim, width, items, {f"unroll.{innermost}": unroll, "steps": steps, "split": split}
+        more: Config = {f"unroll.{innermost}": unroll, "steps": steps, "split": split}
+        if span and dim is span:
+            more |= {"prefetch": "next", "staging": "row"}
+        yield dim, width, items, more
 
 
 def _products(outline: Outline) -> Iterator[_Choice]:

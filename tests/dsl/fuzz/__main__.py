@@ -34,8 +34,9 @@ def random_config(space, seed):
     # Few kernels can be staged or split, so those that can often are.
     for knob, value, odds in ((".staging", "local", 0.7), (".split", rng.choice([2, 4, 8]), 0.25)):
         config |= {name: value for name in config if name.endswith(knob) and rng.random() < odds}
-    panels = [name for name, choices in space.knobs.items() if "panel" in choices]
-    config |= {name: "panel" for name in panels if rng.random() < 0.6}
+    for held in "panel", "row":
+        names = [name for name, choices in space.knobs.items() if held in choices]
+        config |= {name: held for name in names if rng.random() < 0.6}
     return space.default if kind == "default" else space.fit(config)
 
 

@@ -1,4 +1,4 @@
-"""Long rows on a GPU: a team asks for the next row, and lets its own leave the cache."""
+"""Rows that are used twice: a work-item asks for the next row, and lets its own leave the cache."""
 
 import dataclasses
 import re
@@ -29,6 +29,15 @@ def test_it_changes_no_result(more):
         prepared = softmax.prepare(x, config=config)
         assert "prefetch" in prepared.source
         np.testing.assert_allclose(prepared(x), softmax.interpret(x), rtol=1e-5)
+
+
+def test_a_cpu_asks_once_for_each_vector_in_its_second_sweep():
+    x = np.random.default_rng(0).standard_normal((600, 1000), "float32")
+    with tl.use(both_styles()[0]):
+        prepared = softmax.prepare(x, config=first_loop({"prefetch": "next", "unroll.k": 1}))
+        np.testing.assert_allclose(prepared(x), softmax.interpret(x), rtol=1e-5)
+    sweeps = prepared.source.split("for (int k")[1:]
+    assert [sweep.count("tilecl_prefetch") for sweep in sweeps] == [0, 1, 0]
 
 
 @pytest.mark.parametrize(("more", "rows"), [({}, 100), ({"serial.axis": "i"}, 1)])
@@ -69,7 +78,8 @@ def test_late_weights_take_no_registers_while_the_row_is_reduced(loads):
     [
         (softmax, (100, 9000), NVIDIA, {"loop0.prefetch", "loop0.stores"}),
         (softmax, (100, 9000), GPU, {"loop0.prefetch"}),
-        (softmax, (100, 9000), CPU, {"loop0.stores"}),
+        (softmax, (100, 9000), CPU, {"loop0.prefetch", "loop0.stores"}),
+        (softmax, (100, 900), CPU, set()),
         (softmax, (1000, 900), NVIDIA, set()),
         (row_sum, (100, 9000), NVIDIA, set()),
     ],

@@ -1,13 +1,14 @@
 """The compiler's front door: a program and a config in, OpenCL C and its launches out."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.exactness import needs_exact_floats
 from tilecl.dsl.compiled import Argument, Compiled, Launch
 from tilecl.dsl.limits import Limits
-from tilecl.dsl.lowering.code import Kernel
+from tilecl.dsl.lowering.code import Kernel, all_values
 from tilecl.dsl.lowering.kernels import lower
 from tilecl.dsl.opencl.library import Library, ptx_probe
 from tilecl.dsl.opencl.printer import KernelPrinter, program_source
@@ -30,23 +31,39 @@ def compile_program(
 ) -> Compiled:
     """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
     exact = needs_exact_floats(program)
-    planned = list(plans(space_of(program, limits), config))
-    options = _options(planned, limits, exact)
+    unaligned = {program.buffers[place] for place in misaligned}
+    kernels = _lowered(program, limits, config, unaligned)
+    if any(_too_wide(plan, kernel, limits) for plan, kernel in kernels):
+        # Lowering can need 64-bit lanes where the plan, from tighter ranges, foresaw 32.
+        half = replace(limits, max_vector_bytes=limits.max_vector_bytes // 2)
+        kernels = _lowered(program, half, space_of(program, half).fit(config), unaligned)
+    options = _options([plan for plan, _ in kernels], limits, exact)
     library = Library(limits.ptx, limits.cpu)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
-    unaligned = {program.buffers[place] for place in misaligned}
     scratch: list[ir.Buffer] = []
     sources, launches = [], []
-    for number, plan in enumerate(planned):
+    for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
-        kernel = lower(plan, limits, unaligned)
         printer = KernelPrinter(kernel, library, exact)
         sources.append(printer.source(name, limits.state_group_size))
         arguments = tuple(_arguments(program, kernel, printer, scratch))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
     sizes = tuple(buffer.size * dtypes.SIZE[buffer.dtype] for buffer in scratch)
     return Compiled(program_source(sources, library, exact), options, tuple(launches), sizes)
+
+
+def _lowered(
+    program: ir.Program, limits: Limits, config: Mapping[str, Any], unaligned: set[ir.Buffer]
+) -> list[tuple[Plan, Kernel]]:
+    planned = plans(space_of(program, limits), config)
+    return [(plan, lower(plan, limits, unaligned)) for plan in planned]
+
+
+def _too_wide(plan: Plan, kernel: Kernel, limits: Limits) -> bool:
+    sizes = (value.width * dtypes.SIZE[value.dtype] for value in all_values(kernel.body))
+    most = limits.max_vector_bytes
+    return 8 * plan.lanes > most and any(size > most for size in sizes)
 
 
 def _options(planned: Sequence[Plan], limits: Limits, exact: bool) -> tuple[str, ...]:

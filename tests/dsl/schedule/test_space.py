@@ -96,3 +96,21 @@ def test_what_is_no_config_or_no_generator_is_refused():
         space.fit(None)
     with pytest.raises(tl.ArgumentError, match="rng=0"):
         space.sample(0)
+
+
+def test_no_vector_passes_the_devices_limit_where_sums_need_more_bits_than_foreseen():
+    @tl.kernel
+    def twice_summed(x):
+        y = tl.empty(x.shape, "int32")
+        for i in tl.tile(x.shape[1]):
+            k = tl.span(x.shape[0])
+            y[k, i] = tl.cumsum(tl.cumsum(x[k, i], k), k)
+        return y
+
+    program = program_of(twice_summed, (120, 16), dtype="int16")
+    knobs = {"loop0.vector.axis": "i", "loop0.vector.width": 8, "loop0.team": 8}
+    narrow = dataclasses.replace(CPU, max_vector_bytes=32)
+    config = Space(program, narrow).fit(knobs)
+    assert config["loop0.vector.width"] == 8
+    assert "long8" in compile_program(program, CPU, config).source
+    assert "long8" not in compile_program(program, narrow, config).source

@@ -140,6 +140,9 @@ class Emitter(Indices):
         address: Affine,
         width: int,
     ) -> Value:
+        if strays and width == 1:
+            inside = affine.clamped(address - memory.first, memory.last + 1 - memory.first)
+            address, strays = inside + memory.first, False
         base = address.symbolic
         args = [self.pointer(memory, base), mask]
         if self.epoch and (memory.buffer is None or self._late_loads):

@@ -153,3 +153,16 @@ def test_arithmetic_is_not_fused_on_its_way_through_an_integer_to_a_float(style)
 
     x = np.arange(-400, 400, dtype="float32") / 4
     same(run(stepped, x, style=style), np.trunc(x * np.float32(37.3) - x * np.float32(7.3)))
+
+
+def test_a_lone_element_of_a_vector_may_lie_outside_its_buffer():
+    @tl.kernel
+    def doubled_rows(x):
+        y = tl.empty((24, 8), x.dtype)
+        for i, j in tl.tile(y.shape):
+            y[i, j] = x.padded()[i // 2 + 1, j + 1, 3]
+        return y
+
+    x = integers(12, 8, 15)
+    y = run(doubled_rows, x, style=CPU, knobs={"collapse": "shared", "vector.width": 16})
+    same(y, np.pad(x[1:, 1:, 3], (0, 1)).repeat(2, 0))

@@ -7,7 +7,7 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.limits import Limits
 from tilecl.dsl.lowering.code import Kernel, Memory
-from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.evaluation import Evaluator, Point
 from tilecl.dsl.lowering.joining import join_accesses
 from tilecl.dsl.lowering.keeping import KeptRow
 from tilecl.dsl.lowering.memory import Emitter
@@ -18,6 +18,7 @@ from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.shifting import shift_loads
 from tilecl.dsl.lowering.staging import Stager
 from tilecl.dsl.lowering.stores import write_stores
+from tilecl.dsl.lowering.strips import Strip
 from tilecl.dsl.lowering.sweeps import Element, Sweeper
 from tilecl.dsl.lowering.tiles import Tiles
 from tilecl.dsl.schedule.plan import Plan, Sweep
@@ -35,16 +36,21 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
     evaluator = Evaluator(code, loop, memories, scalars)
     panel = Panel(evaluator, plan.panel, plan.sweeps) if plan.panel else None
     kept = KeptRow(evaluator, plan.kept) if plan.kept else None
-    tiles = Tiles(code, plan, limits.ptx and not limits.cpu, panel)
+
+    def reducer(origin: Point, sweeps: Sequence[Sweep]) -> Reducer:
+        part = origin[plan.part] if plan.part else Affine()
+        sweeper = Sweeper(code, sweeps, tiles.team, part, origin)
+        return Reducer(evaluator, sweeper, forms, panel, kept, plan.prefetched)
+
+    def strip(origin: Point) -> Strip:
+        return Strip(reducer(origin, plan.sweeps), plan.strip, plan.turns)
 
     def body(outputs: Sequence[Element], sweeps: Sequence[Sweep]) -> None:
         if plan.staging:
             Stager(tiles, evaluator, outputs).run()
-        part = outputs[0].point[plan.part] if plan.part else Affine()
-        sweeper = Sweeper(code, sweeps, tiles.team, part, outputs[0].point)
-        reducer = Reducer(evaluator, sweeper, forms, panel, kept, plan.prefetched)
-        write_stores(loop, reducer, outputs)
+        write_stores(loop, reducer(outputs[0].point, sweeps), outputs)
 
+    tiles = Tiles(code, plan, limits.ptx and not limits.cpu, panel, strip if plan.strip else None)
     tiles.run(body)
     if plan.lanes > 1:
         permute_accesses(code, code.root, plan.lanes)

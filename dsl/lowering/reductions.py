@@ -14,7 +14,6 @@ from tilecl.dsl.lowering.keeping import KeptRow
 from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
 from tilecl.dsl.lowering.sweeps import (
-    SHORT_LOOP,
     Accumulator,
     Element,
     Leaf,
@@ -28,7 +27,7 @@ from tilecl.dsl.lowering.sweeps import (
     flattened,
     in_blocks,
 )
-from tilecl.dsl.schedule.plan import NextRow, Sweep
+from tilecl.dsl.schedule.plan import SHORT_LOOP, NextRow, Sweep
 from tilecl.dsl.schedule.staging import factors
 
 #: A sum of products up to this long is one chain of multiply-adds.
@@ -58,9 +57,7 @@ class Reducer:
             for point in points:
                 if not self.evaluator.provided(node, point):
                     jobs[self.evaluator.key(node, point)] = (node, point)
-        return [
-            v for jobs in batches.values() if jobs for v in _Batch(self, [*jobs.values()]).run()
-        ]
+        return [v for jobs in batches.values() if jobs for v in Batch(self, [*jobs.values()]).run()]
 
     def sweep(self, sweeps: Sequence[Sweep], leaf: Leaf, looper: Looper, state: State) -> State:
         if self.next_row and self.sweeper.team.size == 1 and any(each.simd for each in sweeps):
@@ -84,7 +81,7 @@ class Reducer:
         return levels
 
 
-class _Batch:
+class Batch:
     """Its state is every part of every job's partial result, in one list."""
 
     def __init__(self, reducer: Reducer, jobs: list[tuple[ir.Reduce, Point]]) -> None:
@@ -103,11 +100,11 @@ class _Batch:
         )
         kept = reducer.kept
         self._kept = kept if kept and kept.reduction in self._nodes else None
-        self._identity = [self._evaluator.value(v, {}) for node, _ in jobs for v in node.identity]
+        self.identity = [self._evaluator.value(v, {}) for node, _ in jobs for v in node.identity]
 
     def run(self) -> list[Value]:
         code, team = self._code, self._reducer.sweeper.team
-        state = self._reducer.sweep(self._sweeps, self._leaf, self._loop, None)
+        state = self._reducer.sweep(self._sweeps, self.leaf, self._loop, None)
         assert state
         if self._kept:
             code.fence()
@@ -129,14 +126,17 @@ class _Batch:
                     code.keep(state)
                     memory = self._evaluator.memories[row.access.buffer]
                     prefetch(self._reducer.sweeper, memory, row)
-                held = [k.holding(code, v) for k, v in zip(self._kinds(1), state, strict=True)]
+                held = [k.holding(code, v) for k, v in zip(self.kinds(1), state, strict=True)]
                 peers = team.meet(round, held, purposes)
                 state = functools.reduce(self._joined, [peer.values for peer in peers])
-        for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
-            self._evaluator.provide(node, point, *parts)
+        self.provide(state)
         return state
 
-    def _kinds(self, width: int) -> list[Accumulator]:
+    def provide(self, state: Sequence[Value]) -> None:
+        for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
+            self._evaluator.provide(node, point, *parts)
+
+    def kinds(self, width: int) -> list[Accumulator]:
         return [
             Accumulator(
                 value.dtype,
@@ -162,16 +162,16 @@ class _Batch:
     def _loop(
         self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
     ) -> State:
-        kinds = self._kinds(self._width)
+        kinds = self.kinds(self._width)
         if self._chained or not self._inexact:
-            return carrying(self._code, name, start, stop, kinds, trip, state or self._identity)
+            return carrying(self._code, name, start, stop, kinds, trip, state or self.identity)
         if most > SHORT_LOOP:
             return in_blocks(name, start, stop, most, trip, state, self._loop, self._loop)
         return self._joined(
-            state, carrying(self._code, name, start, stop, kinds, trip, self._identity)
+            state, carrying(self._code, name, start, stop, kinds, trip, self.identity)
         )
 
-    def _leaf(self, chosen: list[list[Step]], state: State) -> State:
+    def leaf(self, chosen: list[list[Step]], state: State) -> State:
         elements = crossed(self._code, [flattened(steps) for steps in chosen])
         points = [[point | self._units | e.point for _, point in self._jobs] for e in elements]
         if panel := self._reducer.panel:
@@ -198,7 +198,7 @@ class _Batch:
             return values
         return [
             self._code.where(element.mask, *pair)
-            for pair in zip(values, self._identity, strict=True)
+            for pair in zip(values, self.identity, strict=True)
         ]
 
     def _tree(self, terms: list[list[Value]]) -> list[Value]:

@@ -11,7 +11,6 @@ from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Point
 from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.sweeps import (
-    SHORT_LOOP,
     Accumulator,
     Element,
     State,
@@ -22,6 +21,7 @@ from tilecl.dsl.lowering.sweeps import (
     flattened,
     in_blocks,
 )
+from tilecl.dsl.schedule.plan import SHORT_LOOP
 
 
 def write_stores(loop: ir.Loop, reducer: Reducer, outputs: Sequence[Element]) -> None:

@@ -15,13 +15,11 @@ from tilecl.dsl.lowering.code import Assign, Value
 from tilecl.dsl.lowering.evaluation import Point
 from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.teams import Team
-from tilecl.dsl.schedule.plan import Sweep, ceil_div
+from tilecl.dsl.schedule.plan import SHORT_LOOP, Sweep, ceil_div
 
 #: A float accumulator takes this many trips, and is then added to one of the level above. So the
 #: error of a sum grows with the logarithm of its length.
-_BLOCK = 64
-#: A loop of up to this many trips is not worth cutting into blocks.
-SHORT_LOOP = 2 * _BLOCK
+_BLOCK = SHORT_LOOP // 2
 
 
 @dataclass(frozen=True)
@@ -40,9 +38,12 @@ class Accumulator:
     width: int
     bounds: Range | None = None
 
+    @property
+    def container(self) -> str:
+        return container(self.dtype, self.bounds) if self.bounds else self.dtype
+
     def holding(self, code: Emitter, value: Value) -> Value:
-        dtype = container(self.dtype, self.bounds) if self.bounds else self.dtype
-        return code.splat(code.convert(value, dtype), self.width)
+        return code.splat(code.convert(value, self.container), self.width)
 
 
 #: Neighbouring elements that a work-item takes together.

@@ -9,8 +9,10 @@ from typing import TypeAlias
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Block, Value
+from tilecl.dsl.lowering.evaluation import Point
 from tilecl.dsl.lowering.memory import Demands, Emitter
 from tilecl.dsl.lowering.panels import Panel
+from tilecl.dsl.lowering.strips import Strip, Turn
 from tilecl.dsl.lowering.sweeps import Element, crossed
 from tilecl.dsl.lowering.teams import Team
 from tilecl.dsl.schedule.plan import Plan, Sweep, Tiling, ceil_div
@@ -31,7 +33,9 @@ class Tiles:
     code: Emitter
     plan: Plan
     ptx: bool
-    panel: Panel | None = None
+    panel: Panel | None
+    #: Makes a work-item's strip, from the indices that all its turns share.
+    strip: Callable[[Point], Strip] | None
 
     def query(self, function: str, axis: int, count: int) -> Affine:
         value = self.code.value("query", "int32", 1, (), f"{function}({axis})", (0, count - 1))
@@ -81,20 +85,47 @@ class Tiles:
         return self.code.form(self.code.pinned(hint, self.code.index(form), bounds))
 
     def _items(self, ids: Sequence[Affine], live: Value, body: Body) -> None:
-        code = self.code
         items: dict[Tiling, Affine] = {}
         for rest, tilings in zip(ids, self.plan.grid, strict=True):
             for tiling in tilings[::-1]:
                 rest, items[tiling] = divmod(rest, tiling.items)
         if self.panel:
-            fixed = {t: code.named(_hint(t), items[t]) for t in self.plan.tilings if t.serial == 1}
-            self.panel.fill(self._outputs(fixed, self._starts(fixed), live))
+            self.panel.fill(self._shared(items, live))
+        strip = self.strip(self._shared(items, live)[0].point) if self.strip else None
+        if strip:
+            strip.fill(lambda: self._turns(items, live))
+        with self._tiles(items, live) as (tiles, live):
+            if strip:
+                strip.provide(self._turn(items, tiles, live))
+            self._tile(tiles, live, body)
+
+    def _shared(self, items: dict[Tiling, Affine], live: Value) -> list[Element]:
+        """A work-item's outputs, without the dimension along which it takes turns."""
+        fixed = {t: self.code.named(_hint(t), items[t]) for t in self.plan.tilings if t.serial == 1}
+        return self._outputs(fixed, self._starts(fixed), live)
+
+    @contextmanager
+    def _tiles(
+        self, items: dict[Tiling, Affine], live: Value
+    ) -> Iterator[tuple[dict[Tiling, Affine], Value]]:
+        code = self.code
         tiles: dict[Tiling, Affine] = {}
         with ExitStack() as loops:
             for tiling, item in items.items():
                 tile, counts = loops.enter_context(self._serial(tiling, item))
                 tiles[tiling], live = code.named(_hint(tiling), tile), code.all([live, counts])
-            self._tile({tiling: tiles[tiling] for tiling in self.plan.tilings}, live, body)
+            yield {tiling: tiles[tiling] for tiling in self.plan.tilings}, live
+
+    @contextmanager
+    def _turns(self, items: dict[Tiling, Affine], live: Value) -> Iterator[Turn]:
+        with self._tiles(items, live) as (tiles, counts):
+            yield self._turn(items, tiles, counts)
+
+    def _turn(self, items: dict[Tiling, Affine], tiles: dict[Tiling, Affine], live: Value) -> Turn:
+        serial = next(tiling for tiling in tiles if tiling.serial > 1)
+        number = tiles[serial] - items[serial] * serial.serial
+        outputs = self._outputs(tiles, self._starts(tiles), live)
+        return self._narrowed("turn", number, 0, serial.serial - 1), outputs
 
     @contextmanager
     def _serial(self, tiling: Tiling, item: Affine) -> Iterator[tuple[Affine, Value]]:

@@ -96,7 +96,8 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     staged = staging.candidate(nest)
     panels = ["panel"] * bool(limits.cpu and staging.product(nest))
     rows = ["row"] * bool(limits.cpu and staging.kept(nest, limits.local_bytes))
-    knobs["staging"] = _named([NOWHERE, *panels, *rows, *["local"] * bool(staged)])
+    strips = ["strip"] * bool(limits.cpu and staging.strip(nest))
+    knobs["staging"] = _named([NOWHERE, *panels, *rows, *strips, *["local"] * bool(staged)])
     knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
     return knobs
 

@@ -16,6 +16,9 @@ LINE_BYTES = 128
 #: Work-items that can read each other's registers, where inline PTX builds.
 WARP = 32
 
+#: The most trips that one float accumulator takes, which bounds the error of a sum.
+SHORT_LOOP = 128
+
 
 def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
@@ -172,6 +175,8 @@ class Plan:
     panel: ir.Expr | None = None
     #: A row that a work-item keeps in local memory, so as not to compute it again.
     kept: Kept | None = None
+    #: Reductions whose accumulators lie in local memory, with the serial loop inside their own.
+    strip: tuple[ir.Reduce, ...] = ()
     #: Whether neighbouring scalar loads and stores are joined into vectors.
     joined: bool = False
     #: The length of the unaligned runs that are read as two aligned vectors, or 1 for none.
@@ -188,6 +193,11 @@ class Plan:
     @property
     def tilings(self) -> tuple[Tiling, ...]:
         return tuple(tiling for tilings in self.grid[::-1] for tiling in tilings)
+
+    @property
+    def turns(self) -> int:
+        """The tiles that a work-item takes, one after another."""
+        return math.prod(tiling.serial for tiling in self.tilings)
 
     @property
     def lanes(self) -> int:

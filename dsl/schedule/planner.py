@@ -11,7 +11,17 @@ from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import resources, staging
 from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
 from tilecl.dsl.schedule.knobs import NOWHERE, Knob
-from tilecl.dsl.schedule.plan import WARP, Config, NextRow, Plan, Staging, Sweep, Tiling, ceil_div
+from tilecl.dsl.schedule.plan import (
+    SHORT_LOOP,
+    WARP,
+    Config,
+    NextRow,
+    Plan,
+    Staging,
+    Sweep,
+    Tiling,
+    ceil_div,
+)
 
 #: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
 _GRID = ((1 << 31) - 1, 65535, 65535)
@@ -68,7 +78,9 @@ class Planner:
         nest = self._nest
         staged = staging.candidate(nest) if self._choice("staging") == "local" else None
         plain = self.config["staging"] == NOWHERE
-        team, parts = (self._number("team"), self._number("split")) if plain else (1, 1)
+        stripped = self.config["staging"] == "strip"
+        team = self._number("team") if plain else 1
+        parts = self._number("split") if plain or stripped else 1
         order = "stores" if staged else self._choice("order")
         layout = nest.layout(self._choice("collapse"), order, bool(staged) or team * parts > 1)
         simd = self._limits.cpu and not staged
@@ -100,6 +112,8 @@ class Planner:
         if self.config["staging"] == "panel":
             return self._panelled(plan, tilings)
         tilings = self._with_serial(tilings, str(self._asked["serial.axis"]))
+        if stripped:
+            return self._stripped(plan, tilings)
         if team > 1:
             return self._teamed(plan, tilings, parts)
         plan = replace(plan, interior=self._choice("borders") == "interior")
@@ -263,6 +277,17 @@ class Planner:
         grid = (tuple(self._with_serial(tilings, name)),)
         return replace(plan, panel=kept[name], grid=grid, group=(1,))
 
+    def _stripped(self, plan: Plan, tilings: list[Tiling]) -> Plan:
+        """As with a panel, the work-item is alone in its work-group."""
+        plan = replace(plan, grid=(tuple(tilings),), group=(1,))
+        if any(sweep.simd for sweep in plan.sweeps):
+            raise Refusal("a strip's vectors cannot lie along a span", ["staging"])
+        if plan.turns == 1:
+            raise Refusal("a strip needs a serial axis", ["staging"])
+        if math.prod(max(sweep.trips_per_part, 1) for sweep in plan.sweeps) > SHORT_LOOP:
+            raise Refusal(f"a strip takes at most {SHORT_LOOP} trips in each part", ["staging"])
+        return replace(plan, strip=staging.strip(self._nest))
+
     def _keeping(self, plan: Plan) -> Plan:
         """As with a panel, the work-item is alone in its work-group."""
         if several := [f"item.{t.dim.name}" for t in plan.tilings if t.size > 1]:
@@ -289,7 +314,7 @@ class Planner:
         if (needed := resources.local_bytes(plan, nest)) > limits.local_bytes:
             raise Refusal(
                 f"{needed} bytes of local memory; the device has {limits.local_bytes}",
-                [*blamed, "group", "team", "staging"],
+                [*["serial.count"] * bool(plan.strip), *blamed, "group", "team", "staging"],
             )
         if any(groups > most for groups, most in zip(plan.groups[1:], _GRID[1:], strict=False)):
             raise Refusal(f"a grid of {plan.groups} work-groups is too large", ["grid", "staging"])

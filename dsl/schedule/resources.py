@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.plan import Plan
 
@@ -32,6 +33,10 @@ def local_bytes(plan: Plan, nest: Nest) -> int:
         return size * (2 if plan.staging.reduction else 1) + 32
     if plan.kept:
         return dtypes.SIZE[plan.kept.value.dtype] * volume(plan.kept.spans)
+    if plan.strip:
+        outputs = math.prod(tiling.copies for tiling in plan.tilings)
+        sizes = [max(dtypes.SIZE[part.dtype], 4) for node in plan.strip for part in node.values]
+        return outputs * sum(size * plan.turns * plan.lanes + ALIGNMENT for size in sizes)
     if plan.panel:
         axes = plan.panel.axes
         slots = [t.copies * t.lanes for t in plan.tilings if not set(t.dim.axes).isdisjoint(axes)]

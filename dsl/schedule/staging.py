@@ -12,6 +12,9 @@ from tilecl.dsl.schedule.plan import Kept, StagedOperand
 #: A staged product is summed in one chain, which must be short enough to stay accurate.
 _LONGEST_SUM = 1 << 15
 
+#: A core's prefetcher follows fewer rows than this all at once.
+_SHORTEST_COLUMN = 16
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -41,6 +44,17 @@ def kept(nest: Nest, room: int) -> Kept | None:
 
 def _within_a_step(roots: Iterable[ir.Expr]) -> list[ir.Expr]:
     return list(ir.walk(roots, lambda node: isinstance(node, ir.Apply)))
+
+
+def strip(nest: Nest) -> tuple[ir.Reduce, ...]:
+    """The loop's reductions, if they run together down the columns of its largest load."""
+    nodes = nest.reductions
+    if not nest.axes or nest.scans or volume(nest.wide) < _SHORTEST_COLUMN:
+        return ()
+    nested = any(isinstance(n, ir.Reduce) for node in nodes for n in ir.walk(node.operands))
+    together = len({frozenset(node.over) for node in nodes}) == 1 and not nested
+    columns = min(map(nest.pace, nest.axes)) < min(map(nest.pace, nest.spans))
+    return tuple(nodes) if together and columns and _only_new_tiles(nest) else ()
 
 
 def candidate(nest: Nest) -> Candidate | None:

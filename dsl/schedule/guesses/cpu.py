@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.guesses import panels
+from tilecl.dsl.schedule.guesses import panels, strips
 from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, item_near, vector, waste
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
@@ -23,7 +23,7 @@ _STREAMS, _STREAM_BYTES = 8, 16384
 
 def guesses(outline: Outline) -> Iterator[Config]:
     """Streamed stores gain or lose by how lines are filled, so they are never the default."""
-    configs = itertools.chain(panels.guesses(outline), _direct(outline))
+    configs = itertools.chain(panels.guesses(outline), strips.guesses(outline), _direct(outline))
     best = list(itertools.islice(configs, 2))
     yield from best
     yield from configs

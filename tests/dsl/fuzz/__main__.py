@@ -12,7 +12,7 @@ from tests.dsl.fuzz.checking import check
 from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
 from tests.ops.devices import both_styles, disguised
-from tilecl.dsl.schedule import knobs
+from tilecl.dsl.schedule import knobs, staging
 
 
 @functools.cache
@@ -37,6 +37,10 @@ def random_config(space, seed):
     for held in "panel", "row":
         names = [name for name, choices in space.knobs.items() if held in choices]
         config |= {name: held for name in names if rng.random() < 0.6}
+    for loop in [name.removesuffix("staging") for name, c in space.knobs.items() if "strip" in c]:
+        if rng.random() < 0.7:
+            axis = str(rng.choice(space.knobs[f"{loop}serial.axis"][1:]))
+            config |= {f"{loop}staging": "strip", f"{loop}serial.axis": axis}
     return space.default if kind == "default" else space.fit(config)
 
 
@@ -50,9 +54,10 @@ def attempt(choices, seed, config=None):
         return chosen
 
     try:
-        # These tensors are too small to be streamed or prefetched otherwise.
+        # These tensors are too small to be streamed, prefetched or given a strip otherwise.
         lowered = mock.patch.multiple(knobs, STREAMED_BYTES=0, LONG_ROW=0)
-        with tl.use(devices()[seed % 10][1]), lowered:
+        short = mock.patch.object(staging, "_SHORTEST_COLUMN", 2)
+        with tl.use(devices()[seed % 10][1]), lowered, short:
             check(case, seed, pick)
     except Exception as error:
         return case, seen, error

@@ -65,14 +65,16 @@ class Stager:
         code, span, depth = self._code, self._staging.span, self._staging.depth
         assert span
         across, down = (self._plan.grid[axis][0].size for axis in (0, 1))
-        trips = ceil_div(span.extent, depth)
+        trips = ceil_div(span.extent, depth * self._staging.parts)
+        skipped = self._points[0][self._plan.part] * trips if self._plan.part else Affine()
         units = {axis: Affine() for axis in node.over}
 
         def fetch(trip: Affine) -> list[list[tuple[Affine, Value, Value]]]:
             def step(row: Affine) -> Element:
                 # Whole runs are clamped where they can be, to stay aligned.
-                run = gcd(span.extent, (trip * depth + row).step)
-                whole, lane = divmod(trip * depth + row, run)
+                position = (skipped + trip) * depth + row
+                run = gcd(span.extent, position.step)
+                whole, lane = divmod(position, run)
                 index = affine.minimum(whole, span.extent // run - 1) * run + lane
                 return Element(units | span.bind(index), code.below(whole, span.extent // run))
 

@@ -146,6 +146,8 @@ class Staging:
     reduction: ir.Reduce | None
     span: Dim | None
     depth: int
+    #: The work-groups that share the reduction. Each makes as many trips, the last under a mask.
+    parts: int = 1
 
 
 @dataclass(frozen=True)

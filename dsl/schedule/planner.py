@@ -35,6 +35,9 @@ _LEAN_STATEMENTS = (5000, 1200)
 #: Outputs that a work-item holds in private memory.
 _OUTPUTS = 256
 
+#: Work-items for each compute unit, past which more do not keep it busier.
+_PLENTY = 4096
+
 #: A ragged vector axis of this many tiles keeps its alignment, and peels its last tile.
 _PEELED_TILES = 64
 
@@ -253,11 +256,20 @@ class Planner:
             staging.operand(self._nest, value, rows, columns, width)
             for value, (rows, columns) in zip(found.operands, boxes, strict=True)
         ]
+        parts = self._staged_parts(plan, ceil_div(span.extent, depth)) if span else 1
         return replace(
             plan,
             group=(*self._group(plan.items[:2]), 1),
-            staging=Staging(tuple(operands), found.reduction, span, depth),
+            staging=Staging(tuple(operands), found.reduction, span, depth, parts),
         )
+
+    def _staged_parts(self, plan: Plan, trips: int) -> int:
+        """Each part costs a copy of the result, so only a product with few tiles is split."""
+        useful = ceil_div(self._limits.compute_units * _PLENTY, math.prod(plan.items))
+        parts = self._number("split", min(useful, trips))
+        if parts > 1 and parts * plan.items[2] > _GRID[2]:
+            raise Refusal(f"a grid of {parts * plan.items[2]} parts is too large", ["split"])
+        return ceil_div(trips, ceil_div(trips, parts))
 
     def _panelled(self, plan: Plan, tilings: list[Tiling]) -> Plan:
         """The panel is a work-item's own, so that is alone in its work-group."""

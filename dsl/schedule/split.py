@@ -10,15 +10,21 @@ from tilecl.dsl.schedule.plan import Plan, Tiling
 
 def split(plan: Plan) -> list[Plan | ir.Loop]:
     """The launches of a plan. Those left as loops are small, and take their default plans."""
+    if plan.staging and plan.staging.reduction and plan.staging.parts > 1:
+        return _split_reductions(plan, [plan.staging.reduction], _part(plan.staging.parts))
     sweep = next((sweep for sweep in plan.sweeps if sweep.parts > 1), None)
     if sweep is None:
         return [plan]
     span = sweep.dim.axes[0]
     users = [n for n in plan.loop.nodes if isinstance(n, ir.Reduce | ir.Scan) and span in n.over]
-    part = ir.Axis("int64", "part", sweep.shares, span=False)
+    part = _part(sweep.shares)
     if isinstance(users[0], ir.Scan):
         return _split_scan(plan, users[0], part)
     return _split_reductions(plan, [n for n in users if isinstance(n, ir.Reduce)], part)
+
+
+def _part(count: int) -> ir.Axis:
+    return ir.Axis("int64", "part", count, span=False)
 
 
 def _split_reductions(plan: Plan, nodes: list[ir.Reduce], part: ir.Axis) -> list[Plan | ir.Loop]:
@@ -69,4 +75,5 @@ def _read(buffer: ir.Buffer, plan: Plan, part: ir.Axis) -> ir.Load:
 
 def _in_parts(plan: Plan, stores: tuple[ir.Store, ...], part: ir.Axis) -> Plan:
     loop = replace(plan.loop, axes=(part, *plan.loop.axes), stores=stores)
-    return replace(plan, loop=loop, grid=((Tiling(Dim((part,))), *plan.tilings),), part=part)
+    grid = (*plan.grid[:-1], (Tiling(Dim((part,))), *plan.grid[-1]))
+    return replace(plan, loop=loop, grid=grid, part=part)

@@ -148,9 +148,14 @@ class Nest:
         return access if reduced and stored and onwards and access.is_row(self.wide) else None
 
     @cached_property
-    def strategies(self) -> list[str]:
-        """The collapse strategies whose layouts differ from those of all earlier ones."""
-        return distinct({name: self.layout(name, "stores", False) for name in STRATEGIES})
+    def strategies(self) -> dict[str, str]:
+        """For each collapse strategy, the first that gives the same layout."""
+        return _first_names({name: self.layout(name, "stores", False) for name in STRATEGIES})
+
+    @cached_property
+    def orders(self) -> dict[str, str]:
+        """For each order, the first that gives the same layout."""
+        return _first_names({name: self.layout("none", name, False) for name in ORDERS})
 
     def pace(self, axis: ir.Axis) -> float:
         """The stride along an axis in the largest load that carries it, or else store."""
@@ -215,12 +220,9 @@ def is_costly(node: ir.Expr) -> bool:
     return isinstance(node, ir.Apply) and node.op in _COSTLY
 
 
-def distinct(layouts: dict[str, Layout]) -> list[str]:
-    """The first name of each layout."""
+def _first_names(layouts: dict[str, Layout]) -> dict[str, str]:
     first: dict[Layout, str] = {}
-    for name, layout in layouts.items():
-        first.setdefault(layout, name)
-    return list(first.values())
+    return {name: first.setdefault(layout, name) for name, layout in layouts.items()}
 
 
 def _carries_both(access: Access, first: ir.Axis, second: ir.Axis) -> bool:

@@ -1,7 +1,7 @@
 """The knobs of one tile loop, and their choices."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.accesses import volume
@@ -33,6 +33,8 @@ class Knob:
 
     choices: tuple[int, ...] | tuple[str, ...]
     rest: int | str
+    #: The choice that each name stands for, where several mean the same in this loop.
+    synonyms: Mapping[str, str] = field(default_factory=dict)
 
 
 def powers_of_two(limit: int, first: int = 1) -> tuple[int, ...]:
@@ -56,10 +58,9 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     vectors = vector_axes(nest)
     widest = max((reach[axis] for axis in vectors), default=1)
     wide, rank = volume(nest.wide), len(nest.axes)
-    orders = {order: nest.layout("none", order, False) for order in collapse.ORDERS}
     knobs = {
-        "collapse": _named(nest.strategies),
-        "order": _named(collapse.distinct(orders)),
+        "collapse": _with_synonyms(nest.strategies),
+        "order": _with_synonyms(nest.orders),
         "grid": _named(("flat", "2d", "3d")[: max(rank, 1)]),
         "group": Knob(groups, groups[0]),
         "group.x": _near(groups if rank > 1 else groups[:1], 32),
@@ -118,6 +119,11 @@ def vector_axes(nest: Nest) -> list[ir.Axis]:
 def _named(choices: Iterable[str]) -> Knob:
     names = tuple(choices)
     return Knob(names, names[0])
+
+
+def _with_synonyms(names: Mapping[str, str]) -> Knob:
+    choices = tuple(dict.fromkeys(names.values()))
+    return Knob(choices, choices[0], names)
 
 
 def _near(choices: tuple[int, ...], rest: int) -> Knob:

@@ -206,7 +206,8 @@ def _under(prefix: str, config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _closest(knob: Knob, value: Any) -> int | str | None:
     if isinstance(knob.rest, str):
-        return str(value) if isinstance(value, str) and value in knob.choices else None
+        name = knob.synonyms.get(value, str(value)) if isinstance(value, str) else None
+        return name if name in knob.choices else None
     if not isinstance(value, numbers.Real) or value != value:
         return None
     size = math.log(1 if value <= 1 else float(value) if value < 1 << 62 else 1 << 62)

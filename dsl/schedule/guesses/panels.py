@@ -25,7 +25,8 @@ def guesses(outline: Outline) -> list[Config]:
     found = staging.candidate(outline.nest)
     if not found or not found.reduction or outline.taps < _LEAST:
         return []
-    strategies = outline.nest.strategies[::-1]  # of two that tie, the one that merges more
+    # Of two that tie, the one that merges more.
+    strategies = reversed(dict.fromkeys(outline.nest.strategies.values()))
     options = [option for each in strategies for option in _options(outline, found, each)]
     return [config for _, config in sorted(options, key=lambda option: option[0])[:4]]
 

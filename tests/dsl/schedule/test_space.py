@@ -60,6 +60,22 @@ def test_a_hint_with_other_axis_names_goes_by_position():
     assert [config[f"loop0.{knob}"] for knob in ("item.i", "item.j", "serial.axis")] == [4, 2, "i"]
 
 
+def test_a_strategy_that_is_not_offered_becomes_the_one_with_its_layout():
+    @tl.kernel
+    def mix_channels(x, weight):
+        y = tl.empty((x.shape[0], weight.shape[0], *x.shape[2:]), x.dtype)
+        for n, o, i, j in tl.tile(y.shape):
+            c = tl.span(x.shape[1])
+            y[n, o, i, j] = tl.sum(x[n, c, i, j] * weight[o, c], c)
+        return y
+
+    many, one = (Space(program_of(mix_channels, (n, 256, 14, 14), (512, 256)), GPU) for n in (8, 1))
+    assert many.default["loop0.collapse"] == "shared"
+    assert one.knobs["loop0.collapse"] == ("none", "contiguous")
+    for config in one.default, one.fit(many.default):
+        assert config["loop0.collapse"] == "contiguous"
+
+
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [

@@ -9,6 +9,7 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.guesses import staged
 from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, power_above, vector, waste
 from tilecl.dsl.schedule.knobs import LONG_ROW
 from tilecl.dsl.schedule.plan import Config, ceil_div
@@ -37,9 +38,9 @@ def guesses(outline: Outline) -> Iterator[Config]:
     nest, limits = outline.nest, outline.limits
     found = staging.candidate(nest)
     if found and found.reduction and limits.fast_local:
-        yield from _staged_products(outline, found)
+        yield from staged.products(outline, found)
     if found and not found.reduction:
-        yield from _transposes(outline, found)
+        yield from staged.transposes(outline, found)
     rows = outline.span_vector and outline.span_vector.extent >= 16
     plenty = outline.outputs >= limits.compute_units * _BUSY // 16
     window = not nest.wide or bool(
@@ -170,56 +171,9 @@ def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
     if not _REGISTER_FILE - 2 * team * _SPARE < dim.extent <= _REGISTER_FILE - team * _SPARE:
         return
     held: Config = {"collapse": "contiguous", "group": team, "team": team, f"unroll.{dim.name}": 64}
+    held |= {"unaligned": "branched"}
     ahead: Config = {"prefetch": "next"}
     streamed = ahead | {"stores": "streamed"}
-    shifted = streamed | {"unaligned": "shifted"}
-    early: Config = {"loads": "early"}
-    for hints in {}, streamed, ahead, streamed | early, shifted, shifted | early:
-        for width in 4, ALIGNMENT // outline.element:
+    for hints in {}, streamed, ahead, streamed | {"loads": "early"}:
+        for width in 4, 2, ALIGNMENT // outline.element:
             yield held | hints | vector(dim, width)
-
-
-def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
-    """Square blocks, turned in registers or in local memory."""
-    side = min(ALIGNMENT // outline.element, 8)
-    config: Config = {"collapse": "contiguous", "group": 128, "grid": "2d", "group.x": 8}
-    config |= {"vector.axis": found.across.name, "vector.width": side}
-    aligned = all(outline.layout.holding(a).extent % side == 0 for a in (found.across, found.down))
-    turned = [config | {f"item.{found.down.name}": side}]
-    staged = [_staged(found, 4, 4, 16, 16), _staged(found, 1, 4, 32, 8)] * outline.limits.fast_local
-    if min(outline.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
-        yield from turned + staged if aligned else staged[::-1] + turned
-
-
-def _staged(found: staging.Candidate, across: int, down: int, columns: int, rows: int) -> Config:
-    return {
-        "staging": "local",
-        "collapse": "shared" if found.reduction else "contiguous",
-        "group": columns * rows,
-        "group.x": columns,
-        "vector.axis": found.across.name,
-        "vector.width": min(across, 4),
-        f"item.{found.across.name}": ceil_div(across, 4),
-        f"item.{found.down.name}": down,
-    }
-
-
-def _staged_products(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
-    blocks = [(8, 8, 16, 16), (8, 8, 16, 8), (8, 8, 8, 16), (4, 8, 16, 8), (4, 4, 16, 16)]
-    blocks += [(4, 4, 16, 8), (4, 4, 8, 8), (2, 2, 16, 8)]
-    layout = outline.nest.layout("shared", "stores", True)
-    width, height = (layout.holding(axis).extent for axis in (found.across, found.down))
-
-    def cost(block: tuple[int, int, int, int]) -> float:
-        """The work-items on the busiest compute unit, times the work of one."""
-        across, down, columns, rows = block
-        groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
-        groups *= outline.outputs // (width * height)
-        items = ceil_div(groups, outline.limits.compute_units) * columns * rows
-        step = across * down + 2 * (across + down) + 8 * (across / rows + down / columns)
-        # A short sum cannot hide a large block's first loads and last stores.
-        return (items + _BUSY // 16) * (step * outline.taps + (across * down) ** 2)
-
-    if min(width, height) >= 8:
-        for depth, block in itertools.product((8, 16), sorted(blocks, key=cost)[:4]):
-            yield _staged(found, *block) | {"staging.depth": depth}

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from tilecl.dsl.compiler import VERSION
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.listing import listing
+from tilecl.dsl.schedule.space import borrowed
 from tilecl.runtime import scope
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
@@ -133,7 +134,7 @@ def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
         return _default(trace, record)
     stale = winner.stale(VERSION, record.driver)
     if winner.key.hash != key.hash:
-        return Choice(space.fit(winner.config), "nearest", stale, winner)
+        return Choice(borrowed(space, winner.config), "nearest", stale, winner)
     if winner.config.keys() != space.knobs.keys():  # it is from a release with other knobs
         return Choice(space.fit(winner.config), "tuned", stale, winner)
     try:

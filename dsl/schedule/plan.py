@@ -217,6 +217,12 @@ class Plan:
         return tuple(math.prod(tiling.items for tiling in tilings) for tilings in self.grid)
 
     @property
+    def workers(self) -> int:
+        """The work-items that have a share of the work, in all parts."""
+        parts = self.staging.parts if self.staging else math.prod(s.parts for s in self.sweeps)
+        return math.prod(self.items) * self.team * parts
+
+    @property
     def groups(self) -> tuple[int, ...]:
         return tuple(ceil_div(n, size) for n, size in zip(self.items, self.group, strict=True))
 

@@ -20,10 +20,13 @@ from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.planner import Planner, Refusal
 from tilecl.dsl.schedule.split import split
 
-__all__ = ["Config", "Space", "plans", "space_of"]
+__all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 
 #: Knobs that are named after an axis, and those whose values are.
 _OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")
+
+#: With fewer work-items than this for each compute unit, a GPU mostly waits on memory.
+_STARVED = 256
 
 
 class Space:
@@ -103,6 +106,18 @@ def space_of(program: ir.Program, limits: Limits) -> Space:
     return Space(program, limits)
 
 
+def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
+    """Another shape's config, fitted. A loop that it would leave starved takes its default."""
+    fitted = space.fit(config)
+    return space._joined(
+        [
+            loop.default if loop.starved(loop.default | own) else own
+            for prefix, loop in space._loops.items()
+            for own in [_under(prefix, fitted)]
+        ]
+    )
+
+
 def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
     """The plan of each launch, in order."""
     for plan, limits in space._plans(config):
@@ -150,6 +165,13 @@ class _LoopSpace:
             skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team")) else 1
             config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
         return self.fit(config)
+
+    def starved(self, config: Config) -> bool:
+        """Whether it leaves a GPU mostly idle, where the default has twice the work-items."""
+        if self.limits.cpu:
+            return False
+        items, usual = (self.planner(each).plan.workers for each in (config, self.default))
+        return items < self.limits.compute_units * _STARVED and 2 * items <= usual
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
         """What a hint says about these knobs. If its axes have other names, they go by position."""

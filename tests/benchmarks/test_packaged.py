@@ -2,9 +2,11 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from benchmarks import plan
+from tilecl import ops
 from tilecl.runtime import dispatch
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File
@@ -49,3 +51,33 @@ def test_each_norm_is_served_by_a_winner_of_its_own_shape(h100, monkeypatch):
         choice = dispatch.choose(trace, h100)
         assert choice.winner.key.extents == trace.key().extents
         assert choice.config.items() >= choice.winner.config.items()
+
+
+@pytest.mark.parametrize(
+    ("op", "shapes", "params"),
+    [
+        (ops.mean, [(1, 3, 1024, 1024)], {"axis": (2, 3)}),
+        (ops.matmul, [(256, 8192), (8192, 256)], {}),
+        (ops.conv2d, [(1, 512, 7, 7), (512, 512, 3, 3)], {"padding": 1}),
+    ],
+)
+def test_a_far_shapes_winner_does_not_starve_the_device(op, shapes, params, h100, monkeypatch):
+    monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
+    trace = op.workload(*(np.empty(shape, "float32") for shape in shapes), **params)._trace
+    choice = dispatch.choose(trace, h100)
+    own, lent = (
+        np.prod(trace.compile(h100.limits, config, frozenset()).launches[0].global_size)
+        for config in (choice.config, trace.space(h100.limits).fit(choice.winner.config))
+    )
+    assert choice.origin == "nearest"
+    assert own >= max(2 * lent, 128 * h100.limits.compute_units)
+
+
+@pytest.mark.parametrize(
+    "row", [r for r in plan.rows(1) if r.case.suite == "nearest"], ids=lambda r: r.key
+)
+def test_a_near_shapes_winner_is_only_fitted(row, h100, monkeypatch):
+    monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
+    trace = row.case.workload()._trace
+    choice = dispatch.choose(trace, h100)
+    assert choice.config == trace.space(h100.limits).fit(choice.winner.config)

@@ -27,6 +27,8 @@ class Builder:
         self.memo: dict[Any, Any] = {}
         #: The last barrier or fence.
         self.epoch: Value | None = None
+        #: How many loops are open.
+        self.loops = 0
         self._values: dict[Any, Value] = {}
         self._count = 0
         self.true, self.false = self.const("bool", True), self.const("bool", False)
@@ -112,7 +114,9 @@ class Builder:
         dtype = "int32" if dtypes.holds("int32", start.low, stop.high) else "int64"
         with self._inside(body):
             index = self.name(hint, dtype, bounds=(start.low, stop.high - 1))
+            self.loops += 1
             yield index
+            self.loops -= 1
         self.emit(For(index, start, stop, body))
 
     @contextmanager

@@ -120,7 +120,7 @@ class Batch:
                 for place, (node, _) in enumerate(self._jobs)
                 for part in range(len(node.values))
             ]
-            for round in team.rounds():
+            for round in team.rounds(ordered=False):
                 if (row := self._reducer.next_row) and not round.shuffled:
                     # After its own loads, and before it waits for those of the slowest member.
                     code.keep(state)

@@ -151,7 +151,7 @@ class _Stores:
         #: The sum of each step over the members that come before this one.
         earlier: list[list[Value]] = [[] for _ in runs]
         team = self._reducer.sweeper.team
-        for round in team.rounds() if self._shared else ():
+        for round in team.rounds(ordered=True) if self._shared else ():
             held = [
                 self._kind(scan, p).holding(code, v) for (p, _), v in zip(runs, totals, strict=True)
             ]

@@ -7,6 +7,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.plan import WARP
 
 #: Partial results that each member reads in one round through local memory.
@@ -28,6 +29,8 @@ class Round:
     stride: int
     radix: int
     shuffled: bool
+    #: Whether each member takes over the values of one warp: that which its lane's number names.
+    turned: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,17 @@ class Team:
     def member(self) -> Affine:
         return self.code.named("member", self.item // self.stride % self.size)
 
-    def rounds(self) -> Iterator[Round]:
-        """After all of these, each member has met all the others, the nearest first."""
+    def rounds(self, ordered: bool) -> Iterator[Round]:
+        """After these, each member has met all the others. If `ordered`, the nearest came first."""
         stride, end = self.stride, self.stride * self.size
         shuffles = self.shuffles and (self.item.high + 1) % WARP == 0
         while stride < end:
             shuffled = shuffles and stride < WARP
+            if shuffles and not (shuffled or ordered) and self.stride == 1 and end > WARP * _RADIX:
+                # So many warps would need a second round through local memory, and two barriers.
+                yield Round(WARP, end // WARP, shuffled=False, turned=True)
+                yield from (Round(n, 2, shuffled=True) for n in powers_of_two(end // WARP // 2))
+                return
             radix = 2 if shuffled else min(end // stride, _RADIX)
             yield Round(stride, radix, shuffled)
             stride *= radix
@@ -63,22 +71,27 @@ class Team:
             # Every member must take part, even one that has no use for the result.
             code.keep(theirs)
             return [Peer(list(values), code.false), Peer(theirs, code.nonnegative(digit - 1))]
-        arrays = []
-        for value, purpose in zip(values, purposes, strict=True):
-            size = (self.item.high + 1) * value.width
-            arrays.append(code.local(purpose, "shared", value.dtype, size))
-            code.store(arrays[-1], self._address(self.item, value), value, code.true)
+        known = len(code.locals)
+        arrays = [
+            code.local(purpose, "shared", value.dtype, (self.item.high + 1) * value.width)
+            for value, purpose in zip(values, purposes, strict=True)
+        ]
+        if code.loops or len(code.locals) < known + len(arrays):
+            # Some member may still be reading what an array held before.
+            code.keep(values)
+            code.barrier()
+        for array, value in zip(arrays, values, strict=True):
+            code.store(array, self._address(self.item, value), value, code.true)
         code.barrier()
         peers = []
-        for other in range(round.radix):
-            item = self.item + (-digit + other) * round.stride
+        for other in [self.item % round.radix] if round.turned else map(Affine, range(round.radix)):
+            item = self.item + (other - digit) * round.stride
             theirs = [
                 code.load(array, self._address(item, value), value.dtype)
                 for array, value in zip(arrays, values, strict=True)
             ]
             peers.append(Peer(theirs, code.nonnegative(digit - other - 1)))
         code.keep([value for peer in peers for value in peer.values])
-        code.barrier()
         return peers
 
     def _address(self, item: Affine, value: Value) -> Affine:

@@ -38,21 +38,21 @@ __kernel void row_sum_0_kernel(
     float v17 = p1[5];
     float v18 = p1[6];
     float v19 = p1[7];
-    barrier(CLK_LOCAL_MEM_FENCE);
     float v20 = v12 + v13 + v14 + v15 + v16 + v17 + v18;
-    p[0] = v20 + v19;
+    float v21 = v20 + v19;
     barrier(CLK_LOCAL_MEM_FENCE);
-    float v21 = p2[0];
-    float v22 = p2[8];
-    float v23 = p2[16];
-    float v24 = p2[24];
-    float v25 = p2[32];
-    float v26 = p2[40];
-    float v27 = p2[48];
-    float v28 = p2[56];
+    p[0] = v21;
     barrier(CLK_LOCAL_MEM_FENCE);
-    float v29 = v21 + v22 + v23 + v24 + v25 + v26 + v27;
-    if (v5) p3[0] = v29 + v28;
+    float v22 = p2[0];
+    float v23 = p2[8];
+    float v24 = p2[16];
+    float v25 = p2[24];
+    float v26 = p2[32];
+    float v27 = p2[40];
+    float v28 = p2[48];
+    float v29 = p2[56];
+    float v30 = v22 + v23 + v24 + v25 + v26 + v27 + v28;
+    if (v5) p3[0] = v30 + v29;
 }
 
 __attribute__((reqd_work_group_size(2, 1, 1)))
@@ -102,6 +102,5 @@ __kernel void row_sum_1_kernel(
     float2 v19 = *(__local float2 *)p6;
     float2 v20 = *(__local float2 *)p7;
     float2 v21 = *(__local float2 *)p8;
-    barrier(CLK_LOCAL_MEM_FENCE);
     if (v17) *(__global float4 *)p9 = (float4)(v18.s0 + v18.s1, v19.s0 + v19.s1, v20.s0 + v20.s1, v21.s0 + v21.s1);
 }

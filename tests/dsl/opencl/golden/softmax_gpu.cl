@@ -32,7 +32,6 @@ __kernel void softmax_0_kernel(
     float v11 = p2[5];
     float v12 = p2[6];
     float v13 = p2[7];
-    barrier(CLK_LOCAL_MEM_FENCE);
     float v14 = tilecl_maximum_float(tilecl_maximum_float(tilecl_maximum_float(tilecl_maximum_float(tilecl_maximum_float(tilecl_maximum_float(v6, v7), v8), v9), v10), v11), v12);
     float v15 = tilecl_maximum_float(v14, v13);
     float v16 = exp(v3.s0 - v15);
@@ -49,7 +48,6 @@ __kernel void softmax_0_kernel(
     float v25 = p4[5];
     float v26 = p4[6];
     float v27 = p4[7];
-    barrier(CLK_LOCAL_MEM_FENCE);
     float v28 = v20 + v21 + v22 + v23 + v24 + v25 + v26;
     float v29 = v28 + v27;
     *(__global float4 *)p5 = (float4)(v16 / v29, v17 / v29, v18 / v29, v19 / v29);

@@ -15,7 +15,7 @@ from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.permuting import permute_accesses
 from tilecl.dsl.lowering.placement import order_values, place_values
 from tilecl.dsl.lowering.reductions import Reducer
-from tilecl.dsl.lowering.shifting import shift_loads
+from tilecl.dsl.lowering.shifting import branch_on_shifts
 from tilecl.dsl.lowering.staging import Stager
 from tilecl.dsl.lowering.stores import write_stores
 from tilecl.dsl.lowering.strips import Strip
@@ -54,8 +54,8 @@ def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kern
     tiles.run(body)
     if plan.lanes > 1:
         permute_accesses(code, code.root, plan.lanes)
-    if plan.shifted > 1:
-        shift_loads(code, code.root, plan.shifted)
+    if plan.shifts > 1:
+        branch_on_shifts(code, code.root, plan.shifts, set())
     if plan.joined:
         join_accesses(code, code.root)
     place_values(code.root)

@@ -1,22 +1,68 @@
-"""Reads a run of elements that starts anywhere as two aligned vectors, shifted at run time."""
+"""Reads runs of elements that start anywhere as aligned vectors, in a branch for each shift."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
-from tilecl.dsl.lowering.code import Block, Place, Value, all_values, become
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.code import (
+    Block,
+    If,
+    Place,
+    Statement,
+    Store,
+    Value,
+    beneath,
+    children,
+    operands,
+)
 from tilecl.dsl.lowering.joining import known_alignment, words_of
 from tilecl.dsl.lowering.memory import Emitter
 
 
-def shift_loads(code: Emitter, body: Block, width: int) -> None:
-    """Each scalar load in a run of `width` that is not known to be aligned becomes a part of it."""
+@dataclass(frozen=True)
+class _Run:
+    """Loads of neighbouring elements, of which the first lies `shift` after the aligned `start`."""
+
+    loads: list[Value]
+    start: Affine
+    shift: Affine
+
+
+def branch_on_shifts(code: Emitter, block: Block, width: int, done: set[Value]) -> None:
+    """Stores that need unaligned runs of `width` are written out once for each shift.
+
+    Registers cannot be indexed, so only a shift that is a constant costs nothing. Loads in `done`
+    have been made already.
+    """
+    statements, block.statements = block.statements, []
+    for _, neighbours in itertools.groupby(statements, type):
+        group = list(neighbours)
+        values = list(beneath([value for each in group for value in operands(each)], done))
+        for child in itertools.chain.from_iterable(map(children, group)):
+            branch_on_shifts(code, child, width, set(done))
+        stores = [statement for statement in group if isinstance(statement, Store)]
+        runs = list(_runs(values, width)) if stores else []
+        runs = [run for run in runs if run.shift == runs[0].shift]
+        block.statements += _branches(code, stores, values, runs, block.depth) if runs else group
+
+
+def _runs(values: Iterable[Value], width: int) -> Iterator[_Run]:
+    """Those whose two vectors lie inside their buffer."""
     rows: dict[object, dict[int, Value]] = {}
-    for value in all_values(body):
-        if value.op == "load" and value.args[1] is code.true and _may_shift(value.detail, width):
+    for value in values:
+        if value.op == "load" and value.args[1].low and _may_shift(value.detail, width):
             rows.setdefault(value.args, {})[value.detail.offset] = value
     for loads in rows.values():
         for first in sorted(loads):
             if all(first + lane in loads for lane in range(width)):
-                _shift_run(code, [loads.pop(first + lane) for lane in range(width)])
+                place: Place = loads[first].detail
+                vector, shift = divmod(affine.tightened(place.base + first), width)
+                run = _Run([loads.pop(first + n) for n in range(width)], vector * width, shift)
+                if run.start.within(place.memory.first, place.memory.last + 1 - 2 * width):
+                    yield run
 
 
 def _may_shift(place: Place, width: int) -> bool:
@@ -25,32 +71,43 @@ def _may_shift(place: Place, width: int) -> bool:
     return fits and memory.aligned and not memory.written and known_alignment(place) < width
 
 
-def _shift_run(code: Emitter, loads: list[Value]) -> None:
-    place: Place = loads[0].detail
-    memory, width = place.memory, len(loads)
-    vector, skipped = divmod(affine.tightened(place.base + place.offset), width)
-    start = vector * width
-    if not start.within(memory.first, memory.last + 1 - 2 * width):
-        return
+def _branches(
+    code: Emitter, stores: list[Store], values: list[Value], runs: list[_Run], depth: int
+) -> list[Statement]:
+    form, width = runs[0].shift, len(runs[0].loads)
+
+    def among(shifts: range, depth: int) -> list[Statement]:
+        if len(shifts) == 1:
+            lanes = {old: new for run in runs for old, new in _lanes(code, run, shifts[0])}
+            return _rewritten(code, stores, values, lanes)
+        half = len(shifts) // 2
+        low, high = (
+            Block(depth + 1, True, among(side, depth + 1))
+            for side in (shifts[:half], shifts[half:])
+        )
+        return [If(code.below(form, shifts[half]), low, high)]
+
+    return among(range(form.low, form.high + 1, form.step or width), depth)
+
+
+def _lanes(code: Emitter, run: _Run, shift: int) -> Iterator[tuple[Value, Value]]:
+    """Each load of a run, and the lane that holds its element."""
+    memory, width, start = run.loads[0].detail.memory, len(run.loads), run.start
     word, lanes = words_of(memory.dtype, width)
-    count, args = width // lanes, (code.pointer(memory, start.symbolic), *loads[0].args[1:])
-    places = [Place(memory, start.symbolic, start.constant + n, aligned=True) for n in (0, width)]
-    vectors = [code.value("load", word, count, args, each) for each in places]
-    words = [code.lanes(each, [lane]) for each in vectors for lane in range(count)]
-    # Registers cannot be indexed, so the words move by each power of two in turn.
-    step = count
-    while step := step // 2:
-        moves = code.nonnegative(skipped // (step * lanes) % 2 - 1)
-        words = [code.where(moves, *pair) for pair in zip(words[step:], words, strict=False)]
-    if lanes > 1:
-        bits = code.index(skipped % lanes * (32 // lanes))
-        words = [_funnelled(code, words[n], words[n + 1], bits) for n in range(count)]
-    for number, load in enumerate(loads):
-        holder = code.bits(words[number // lanes], memory.dtype)
-        become(load, code.lanes(holder, [number % lanes]))
+    args = (code.pointer(memory, start.symbolic), *run.loads[0].args[1:])
+    for number, load in enumerate(run.loads, shift):
+        place = Place(memory, start.symbolic, start.constant + number // width * width, None, True)
+        vector = code.value("load", word, width // lanes, args, place)
+        holder = code.bits(code.lanes(vector, [number % width // lanes]), memory.dtype)
+        yield load, code.lanes(holder, [number % lanes])
 
 
-def _funnelled(code: Emitter, low: Value, high: Value, bits: Value) -> Value:
-    """The word that starts `bits` into a little-endian pair. A GPU has an instruction for this."""
-    pair = code.bits(code.vector([low, high]), "uint64")
-    return code.convert(code.apply("shr", "uint64", pair, bits), "uint32")
+def _rewritten(
+    code: Emitter, stores: Sequence[Store], values: list[Value], new: dict[Value, Value]
+) -> list[Statement]:
+    """The stores, with the `new` values in the place of old ones. `values` has operands first."""
+    for value in values:
+        if value not in new and any(arg in new for arg in value.args):
+            args, bounds = [new.get(arg, arg) for arg in value.args], (value.low, value.high)
+            new[value] = code.value(value.op, value.dtype, value.width, args, value.detail, bounds)
+    return [replace(store, value=new.get(store.value, store.value)) for store in stores]

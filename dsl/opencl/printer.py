@@ -71,10 +71,10 @@ class KernelPrinter:
         return f"{attribute}__kernel void {name}(\n{_INDENT}{head})\n{{\n{body}}}"
 
     def _block(self, block: Block) -> list[str]:
-        known = len(self.names)
+        outer = dict(self.names)
         lines = [line for statement in block.statements for line in self._statement(statement)]
-        while len(self.names) > known:
-            self.names.popitem()
+        self.names.clear()
+        self.names |= outer
         return lines
 
     def _nested(self, block: Block) -> list[str]:

@@ -87,7 +87,8 @@ def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
     bordered = nest.told_apart or any(set(a.paces) - set(a.strides) for a in nest.loads)
     knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
     knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
-    knobs["unaligned"] = _named(("scalar", "shifted")[: 2 if not limits.cpu and nest.skewed else 1])
+    skewed = not limits.cpu and nest.skewed
+    knobs["unaligned"] = _named(("scalar", "branched")[: 2 if skewed else 1])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
     long = not limits.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
     ahead = long or (limits.cpu and nest.reused_row and large)

@@ -181,8 +181,8 @@ class Plan:
     strip: tuple[ir.Reduce, ...] = ()
     #: Whether neighbouring scalar loads and stores are joined into vectors.
     joined: bool = False
-    #: The length of the unaligned runs that are read as two aligned vectors, or 1 for none.
-    shifted: int = 1
+    #: Copies of the stores, one for each shift of the unaligned runs of that length that they read.
+    shifts: int = 1
     #: Whether tiles away from the borders get code of their own, without masks.
     interior: bool = False
     #: Whether all loads come first, or each just before its uses.

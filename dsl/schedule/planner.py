@@ -108,8 +108,8 @@ class Planner:
                 sweep = replace(sweep, width=width, simd=simd, realigned=rows)
             sweeps.append(self._unrolled(sweep))
         plan = replace(plan, sweeps=tuple(sweeps), team=team)
-        if any(sweep.realigned for sweep in sweeps) and self._choice("unaligned") == "shifted":
-            plan = replace(plan, shifted=width)
+        if any(sweep.realigned for sweep in sweeps) and self._choice("unaligned") == "branched":
+            plan = replace(plan, shifts=width)
         if width > 1 and self._choice("stores") == "streamed":
             plan = self._streamed(plan)
         if self.config["staging"] == "panel":
@@ -321,7 +321,7 @@ class Planner:
         if (statements := resources.statements(plan, nest)) > most:
             raise Refusal(
                 f"about {statements} statements once unrolled; the limit is {most}",
-                [*blamed, "borders", "staging", "team"],
+                [*blamed, "unaligned", "borders", "staging", "team"],
             )
         if (needed := resources.local_bytes(plan, nest)) > limits.local_bytes:
             raise Refusal(

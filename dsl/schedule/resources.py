@@ -22,6 +22,8 @@ def statements(plan: Plan, nest: Nest) -> int:
         return count + 8 * slots // math.prod(plan.group)
     # Each exchange within a team takes a few rounds of several reads.
     exchanges = 24 * sum(repeats for _, repeats in _exchanged(plan, nest))
+    # The stores are about half of the work.
+    count += count * (plan.shifts - 1) // 2
     return (count + exchanges) * (2 if plan.interior else 1)
 
 

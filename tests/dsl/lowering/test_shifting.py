@@ -1,4 +1,4 @@
-"""On a GPU, weights beside rows of odd length are read as aligned vectors, and shifted."""
+"""On a GPU, weights beside rows of odd length are read as aligned vectors, for each shift."""
 
 import re
 
@@ -20,9 +20,9 @@ def beside(x, weights):
     return y
 
 
-def shifted(width, team):
+def branched(width, team):
     knobs = {"vector.width": width, "team": team, "group": team, "item.i": 1, "unroll.k": 2}
-    return first_loop(knobs | {"unaligned": "shifted"})
+    return first_loop(knobs | {"unaligned": "branched"})
 
 
 @pytest.fixture(autouse=True)
@@ -45,16 +45,36 @@ def gpu_style():
 def test_rows_at_every_alignment_get_their_own_weights(dtype, width, team, vector):
     x = np.ones((65, 4099), dtype)
     weights = np.random.default_rng(0).integers(-120, 120, 4099).astype(dtype)
-    prepared = beside.prepare(x, weights, config=shifted(width, team))
+    prepared = beside.prepare(x, weights, config=branched(width, team))
     np.testing.assert_array_equal(prepared(x, weights), np.broadcast_to(weights, x.shape))
     pointers = "|".join(re.findall(r"(\w+) = weights_? \+", prepared.source))
     assert re.search(rf"const {vector} \*\)\(({pointers}) \+ {width}\)", prepared.source)
 
 
+@pytest.mark.parametrize("length", [1026, 1027])
+@pytest.mark.parametrize("more", [{}, {"unroll.k": 64, "group": 64}, {"serial.axis": "i"}])
+def test_runs_at_other_shifts_and_loads_through_them_stay_right(length, more):
+    @tl.kernel
+    def looked_up(x, places, table):
+        y, z = tl.empty(x.shape, x.dtype), tl.empty(x.shape, x.dtype)
+        for i in tl.tile(x.shape[0]):
+            k = tl.span(x.shape[1])
+            total = tl.sum(x[i, k], k)
+            y[i, k] = total + table[places[k] % 7] + places[k + 1]
+            z[i, k] = x[i, k] * places[k]
+        return y, z
+
+    rng = np.random.default_rng(0)
+    arrays = [rng.integers(99, size=n, dtype="int32") for n in ((9, length), length + 1, 7)]
+    prepared = looked_up.prepare(*arrays, config=branched(4, 16) | first_loop(more))
+    assert "} else {" in prepared.source
+    np.testing.assert_array_equal(prepared(*arrays), looked_up.interpret(*arrays))
+
+
 def test_weights_that_are_not_aligned_themselves_are_read_one_by_one():
     x, padded = tl.tensor(np.ones((5, 131), "float32")), np.arange(132, dtype="float32")
     weights = tl.tensor(padded)[1:]
-    result = beside.prepare(x, weights, config=shifted(4, 2))(x, weights)
+    result = beside.prepare(x, weights, config=branched(4, 2))(x, weights)
     np.testing.assert_array_equal(result.numpy(), np.broadcast_to(padded[1:], x.shape))
 
 

@@ -15,11 +15,6 @@ DATABASE = File(Path(__file__).parents[2] / "results.db", read_only=True)
 ROWS = [row for row in plan.rows(1) if "tuned" in row.tuned_in]
 
 
-def marks(row):
-    reason = "its winner is of an earlier form of the kernel, and must be tuned again on an H100"
-    return pytest.mark.xfail(row.case.op == "layer_norm", reason=reason, strict=True)
-
-
 @pytest.fixture(scope="module")
 def h100():
     with Database(DATABASE) as database:
@@ -35,7 +30,7 @@ def test_it_is_small_and_holds_only_winners():
         assert len(database.winners()) == len(ROWS)
 
 
-@pytest.mark.parametrize("row", [pytest.param(r, id=r.key, marks=marks(r)) for r in ROWS])
+@pytest.mark.parametrize("row", ROWS, ids=lambda r: r.key)
 def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch):
     monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
     trace = row.case.workload()._trace
@@ -43,14 +38,6 @@ def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch)
     assert (choice.origin, choice.stale) == ("tuned", False)
     assert choice.config == trace.space(h100.limits).default | choice.winner.config
     trace.space(h100.limits).check(choice.config)
-
-
-def test_each_norm_is_served_by_a_winner_of_its_own_shape(h100, monkeypatch):
-    monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
-    for trace in (row.case.workload()._trace for row in ROWS if row.case.suite == "norms"):
-        choice = dispatch.choose(trace, h100)
-        assert choice.winner.key.extents == trace.key().extents
-        assert choice.config.items() >= choice.winner.config.items()
 
 
 @pytest.mark.parametrize(

@@ -174,6 +174,8 @@ def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
     held |= {"unaligned": "branched"}
     ahead: Config = {"prefetch": "next"}
     streamed = ahead | {"stores": "streamed"}
+    # Each shifted load takes two vectors, out of the few registers that the row leaves.
+    widths = (2, 4) if outline.nest.skewed and outline.element >= 4 else (4, 2)
     for hints in {}, streamed, ahead, streamed | {"loads": "early"}:
-        for width in 4, 2, ALIGNMENT // outline.element:
+        for width in *widths, ALIGNMENT // outline.element:
             yield held | hints | vector(dim, width)

@@ -5,7 +5,9 @@ import pytest
 
 import tilecl as tl
 from tests.dsl.kernels import first_loop, softmax
-from tests.ops.devices import both_styles, disguised
+from tests.ops.devices import disguised
+
+pytestmark = pytest.mark.usefixtures("cpu_style")
 
 
 @tl.kernel
@@ -19,12 +21,6 @@ def shares(x, y, function):
 
 def costly(value, k):
     return tl.exp(value) + k
-
-
-@pytest.fixture(autouse=True)
-def cpu_style():
-    with tl.use(both_styles()[0]):
-        yield
 
 
 def test_softmax_finds_each_exponential_once_by_default():

@@ -9,6 +9,8 @@ import tilecl as tl
 from tests.dsl.kernels import first_loop, row_sum
 from tests.ops.devices import both_styles
 
+pytestmark = pytest.mark.usefixtures("gpu_style")
+
 
 @tl.kernel
 def beside(x, weights):
@@ -23,12 +25,6 @@ def beside(x, weights):
 def branched(width, team):
     knobs = {"vector.width": width, "team": team, "group": team, "item.i": 1, "unroll.k": 2}
     return first_loop(knobs | {"unaligned": "branched"})
-
-
-@pytest.fixture(autouse=True)
-def gpu_style():
-    with tl.use(both_styles()[1]):
-        yield
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ import pytest
 import tilecl as tl
 from tests.dsl.kernels import first_loop
 from tests.dsl.lowering.test_panels import filtered, model, operands
-from tests.ops.devices import both_styles
+
+pytestmark = pytest.mark.usefixtures("gpu_style")
 
 STAGED = {"staging": "local", "collapse": "shared", "group": 16, "group.x": 4}
 
@@ -24,12 +25,6 @@ def factors(dtype, rows, length, columns):
     rng = np.random.default_rng(0)
     shapes = (3, rows, length), (3, length, columns), (columns,)
     return [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
-
-
-@pytest.fixture(autouse=True)
-def gpu_style():
-    with tl.use(both_styles()[1]):
-        yield
 
 
 @pytest.mark.parametrize(

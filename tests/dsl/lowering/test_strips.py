@@ -5,7 +5,9 @@ import pytest
 
 import tilecl as tl
 from tests.dsl.kernels import first_loop
-from tests.ops.devices import both_styles, disguised
+from tests.ops.devices import disguised
+
+pytestmark = pytest.mark.usefixtures("cpu_style")
 
 
 @tl.kernel
@@ -33,12 +35,6 @@ REDUCTIONS = {
     "any": (lambda value, k: tl.any(value > 97, k), lambda x, k: (x > 97).any(k), "int8", "bool"),
     "two at once": (spread, np.ptp, "int32", "int32"),
 }
-
-
-@pytest.fixture(autouse=True)
-def cpu_style():
-    with tl.use(both_styles()[0]):
-        yield
 
 
 @pytest.mark.parametrize("seed, split", [(0, 1), (1, 2)])

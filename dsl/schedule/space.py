@@ -108,14 +108,11 @@ def space_of(program: ir.Program, limits: Limits) -> Space:
 
 def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
     """Another shape's config, fitted. A loop that it would leave starved takes its default."""
-    fitted = space.fit(config)
-    return space._joined(
-        [
-            loop.default if loop.starved(loop.default | own) else own
-            for prefix, loop in space._loops.items()
-            for own in [_under(prefix, fitted)]
-        ]
-    )
+    fitted, configs = space.fit(config), []
+    for prefix, loop in space._loops.items():
+        own = loop.default | _under(prefix, fitted)
+        configs.append(loop.default if loop.starved(own) else own)
+    return space._joined(configs)
 
 
 def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
@@ -170,8 +167,9 @@ class _LoopSpace:
         """Whether it leaves a GPU mostly idle, where the default has twice the work-items."""
         if self.limits.cpu:
             return False
-        items, usual = (self.planner(each).plan.workers for each in (config, self.default))
-        return items < self.limits.compute_units * _STARVED and 2 * items <= usual
+        items = self.planner(config).plan.workers
+        few = items < self.limits.compute_units * _STARVED
+        return few and 2 * items <= self.planner(self.default).plan.workers
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
         """What a hint says about these knobs. If its axes have other names, they go by position."""

@@ -7,7 +7,6 @@ from typing import Any
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.exactness import needs_exact_floats
 from tilecl.dsl.compiled import Argument, Compiled, Launch
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.lowering.code import Kernel, all_values
 from tilecl.dsl.lowering.kernels import lower
 from tilecl.dsl.opencl.library import Library, ptx_probe
@@ -15,6 +14,7 @@ from tilecl.dsl.opencl.printer import KernelPrinter, program_source
 from tilecl.dsl.opencl.spelling import identifier
 from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.schedule.space import plans, space_of
+from tilecl.dsl.target import Target
 
 #: Stored with each winner. Raise it when the same config comes to mean code of another speed.
 VERSION = "1"
@@ -25,7 +25,7 @@ PTX_PROBE = ptx_probe()
 
 def compile_program(
     program: ir.Program,
-    limits: Limits,
+    limits: Target,
     config: Mapping[str, Any],
     misaligned: Collection[int] = frozenset(),
 ) -> Compiled:
@@ -54,19 +54,19 @@ def compile_program(
 
 
 def _lowered(
-    program: ir.Program, limits: Limits, config: Mapping[str, Any], unaligned: set[ir.Buffer]
+    program: ir.Program, limits: Target, config: Mapping[str, Any], unaligned: set[ir.Buffer]
 ) -> list[tuple[Plan, Kernel]]:
     planned = plans(space_of(program, limits), config)
     return [(plan, lower(plan, limits, unaligned)) for plan in planned]
 
 
-def _too_wide(plan: Plan, kernel: Kernel, limits: Limits) -> bool:
+def _too_wide(plan: Plan, kernel: Kernel, limits: Target) -> bool:
     sizes = (value.width * dtypes.SIZE[value.dtype] for value in all_values(kernel.body))
     most = limits.max_vector_bytes
     return 8 * plan.lanes > most and any(size > most for size in sizes)
 
 
-def _options(planned: Sequence[Plan], limits: Limits, exact: bool) -> tuple[str, ...]:
+def _options(planned: Sequence[Plan], limits: Target, exact: bool) -> tuple[str, ...]:
     barriers = any(plan.cooperative for plan in planned)
     wanted = {
         "-cl-fp32-correctly-rounded-divide-sqrt": exact and limits.exact_divide,

@@ -15,7 +15,7 @@ from weakref import WeakValueDictionary
 import pyopencl as cl
 
 from tilecl.dsl.errors import ArgumentError, DeviceError
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime import hardware
 from tilecl.runtime.pool import Pool
 from tilecl.runtime.store.records import DeviceRecord
@@ -99,7 +99,7 @@ class Device:
         return hardware.describe(self._cl)
 
     @property
-    def _limits(self) -> Limits:
+    def _limits(self) -> Target:
         return self._record.limits
 
     def _failure(self, error: cl.Error) -> DeviceError:

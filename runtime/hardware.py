@@ -5,7 +5,7 @@ from pyopencl._cl import _Program
 
 from tilecl.dsl.compiler import PTX_PROBE
 from tilecl.dsl.errors import DeviceError
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime import pocl
 from tilecl.runtime.store.records import DeviceRecord
 
@@ -103,7 +103,7 @@ def _merit(device: cl.Device) -> tuple[object, ...]:
     return rank, not device.host_unified_memory, speed
 
 
-def _limits(device: cl.Device) -> Limits:
+def _limits(device: cl.Device) -> Target:
     cpu = is_cpu(device)
     extensions = set(device.extensions.split())
     names = f"{device.name} {device.opencl_c_version}".lower()
@@ -111,7 +111,7 @@ def _limits(device: cl.Device) -> Limits:
     on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL
     narrow = pocl.lacks_wide_vectors(device)
     rounding = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    return Limits(
+    return Target(
         cpu=cpu,
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,

@@ -10,9 +10,9 @@ from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.errors import ArgumentError, IllegalConfig
 from tilecl.dsl.fingerprint import Fingerprint
 from tilecl.dsl.language.specs import Traced
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.listing import listing
 from tilecl.dsl.schedule.space import Space
+from tilecl.dsl.target import Target
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.executable import given
 from tilecl.runtime.signatures.keys import plain
@@ -57,16 +57,16 @@ class Trace:
         found = self._fingerprint
         return WorkloadKey(found.hash, self.program.name, found.family, found.extents, signature)
 
-    def space(self, limits: Limits) -> Space:
+    def space(self, limits: Target) -> Space:
         return self._spaces.get(limits, lambda: Space(self.program, limits))
 
-    def compile(self, limits: Limits, config: Config, misaligned: frozenset[int]) -> Compiled:
+    def compile(self, limits: Target, config: Config, misaligned: frozenset[int]) -> Compiled:
         key = limits, frozenset(config.items()), misaligned
         return self._compiled.get(
             key, lambda: compile_program(self.program, limits, config, misaligned)
         )
 
-    def accept(self, limits: Limits, config: Mapping[str, Any]) -> Config:
+    def accept(self, limits: Target, config: Mapping[str, Any]) -> Config:
         """A user's config as it is if it is legal, and else the closest one that is."""
         space, wanted = self.space(limits), read_config(config)
         try:

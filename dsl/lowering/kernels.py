@@ -5,7 +5,6 @@ from collections.abc import Collection, Sequence
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.lowering.code import Kernel, Memory
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
 from tilecl.dsl.lowering.joining import join_accesses
@@ -22,9 +21,10 @@ from tilecl.dsl.lowering.strips import Strip
 from tilecl.dsl.lowering.sweeps import Element, Sweeper
 from tilecl.dsl.lowering.tiles import Tiles
 from tilecl.dsl.schedule.plan import Plan, Sweep
+from tilecl.dsl.target import Target
 
 
-def lower(plan: Plan, limits: Limits, misaligned: Collection[ir.Buffer]) -> Kernel:
+def lower(plan: Plan, limits: Target, misaligned: Collection[ir.Buffer]) -> Kernel:
     code = Emitter(late_loads=plan.team > 1 and not plan.early_loads)
     loop, forms = plan.loop, Forms()
     memories = _memories(plan, misaligned)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import collapse, staging
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.plan import WARP
+from tilecl.dsl.target import Target
 
 NOWHERE = "none"
 
@@ -41,7 +41,7 @@ def powers_of_two(limit: int, first: int = 1) -> tuple[int, ...]:
     return tuple(1 << n for n in range(first.bit_length() - 1, limit.bit_length()))
 
 
-def knobs_of(nest: Nest, limits: Limits) -> dict[str, Knob]:
+def knobs_of(nest: Nest, limits: Target) -> dict[str, Knob]:
     """Every knob that a plan reads. Those with one choice are not offered to a search."""
     largest = min(limits.max_group_size, limits.max_group_shape[0], 1024)
     groups = powers_of_two(min(largest, 64) if limits.cpu else largest)

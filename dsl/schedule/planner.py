@@ -7,7 +7,6 @@ from dataclasses import replace
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import Access, volume
 from tilecl.dsl.errors import IllegalConfig
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule import resources, staging
 from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
 from tilecl.dsl.schedule.knobs import NOWHERE, Knob
@@ -22,6 +21,7 @@ from tilecl.dsl.schedule.plan import (
     Tiling,
     ceil_div,
 )
+from tilecl.dsl.target import Target
 
 #: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
 _GRID = ((1 << 31) - 1, 65535, 65535)
@@ -57,7 +57,7 @@ class Planner:
     """Makes `plan`. In `config`, knobs that had no effect are at rest, so equal plans agree."""
 
     def __init__(
-        self, nest: Nest, limits: Limits, knobs: Mapping[str, Knob], asked: Config, lean: bool
+        self, nest: Nest, limits: Target, knobs: Mapping[str, Knob], asked: Config, lean: bool
     ) -> None:
         self._statements = (_LEAN_STATEMENTS if lean else _STATEMENTS)[limits.cpu]
         self._nest, self._limits, self._knobs, self._asked = nest, limits, knobs, asked

@@ -11,7 +11,6 @@ import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.guesses import guesses
 from tilecl.dsl.schedule.knobs import Knob, knobs_of
@@ -19,6 +18,7 @@ from tilecl.dsl.schedule.normalize import normalize
 from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.planner import Planner, Refusal
 from tilecl.dsl.schedule.split import split
+from tilecl.dsl.target import Target
 
 __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 
@@ -32,7 +32,7 @@ _STARVED = 256
 class Space:
     """The configs of a workload. A config maps each knob, such as `loop0.group`, to a choice."""
 
-    def __init__(self, program: ir.Program, limits: Limits) -> None:
+    def __init__(self, program: ir.Program, limits: Target) -> None:
         for loop in program.loops:
             _check_supported(loop, limits)
         loops = [part for loop in program.loops for part in normalize(loop)]
@@ -82,7 +82,7 @@ class Space:
         """Raises an `ArgumentError` with the reason, unless the config is legal as it stands."""
         self._plans(config)
 
-    def _plans(self, config: Mapping[str, Any]) -> list[tuple[Plan, Limits]]:
+    def _plans(self, config: Mapping[str, Any]) -> list[tuple[Plan, Target]]:
         for name, value in config.items():
             if name not in self.knobs:
                 raise IllegalConfig(f"there is no knob {name!r}; there are {', '.join(self.knobs)}")
@@ -102,7 +102,7 @@ class Space:
 
 
 @functools.lru_cache(maxsize=32)
-def space_of(program: ir.Program, limits: Limits) -> Space:
+def space_of(program: ir.Program, limits: Target) -> Space:
     return Space(program, limits)
 
 
@@ -129,7 +129,7 @@ def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
 class _LoopSpace:
     """The space of one loop. Its configs hold every knob, and have no prefix."""
 
-    def __init__(self, loop: ir.Loop, limits: Limits) -> None:
+    def __init__(self, loop: ir.Loop, limits: Target) -> None:
         self.nest, self.limits = Nest(loop), limits
         self.knobs = knobs_of(self.nest, limits)
         self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
@@ -234,7 +234,7 @@ def _closest(knob: Knob, value: Any) -> int | str | None:
     return min(map(int, knob.choices), key=lambda choice: abs(math.log(choice) - size))
 
 
-def _check_supported(loop: ir.Loop, limits: Limits) -> None:
+def _check_supported(loop: ir.Loop, limits: Target) -> None:
     for node in loop.nodes:
         if node.dtype == "float64" and not limits.float64:
             raise KernelError(

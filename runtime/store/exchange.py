@@ -13,7 +13,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from tilecl.dsl.errors import StoreError
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime.messages import warn
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File, locate
@@ -22,7 +22,7 @@ from tilecl.runtime.store.records import Config, DeviceRecord, Winner, WorkloadK
 FORMAT = "tilecl winners"
 VERSION = 1
 
-_LIMITS = TypeAdapter(Limits)
+_LIMITS = TypeAdapter(Target)
 
 
 def _plain_config(config: dict[str, Any]) -> Config:
@@ -38,7 +38,7 @@ def _is_word(text: object) -> bool:
     return isinstance(text, str) and len(text) <= 200 and text.isprintable()
 
 
-def _possible_limits(stored: dict[str, Any]) -> Limits:
+def _possible_limits(stored: dict[str, Any]) -> Target:
     limits = _LIMITS.validate_json(json.dumps(stored), strict=True)
     sizes = (limits.compute_units, limits.max_group_size, *limits.max_group_shape)
     numbers = [value for value in astuple(limits) if isinstance(value, int)]

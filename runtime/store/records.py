@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 
 Config = dict[str, int | str]
 
@@ -24,7 +24,7 @@ class DeviceRecord:
     c_version: str
     compute_units: int
     driver: str
-    limits: Limits
+    limits: Target
 
     @cached_property
     def id(self) -> str:

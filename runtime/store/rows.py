@@ -7,7 +7,7 @@ from dataclasses import asdict, fields
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime.store.records import Config, DeviceRecord, Search, Trial, Winner, WorkloadKey
 
 Row: TypeAlias = Sequence[Any]
@@ -162,16 +162,16 @@ def _config(text: object) -> Config:
     return config
 
 
-def _limits(text: object) -> Limits:
+def _limits(text: object) -> Target:
     """Fields that this release does not know are dropped, and missing ones take their defaults."""
     stored = _mapping(text)
     values: dict[str, Any] = {}
-    for limit in fields(Limits):
+    for limit in fields(Target):
         value = stored.get(limit.name, limit.default)
         values[limit.name] = _typed(
             tuple(value) if isinstance(value, list) else value, type(limit.default)
         )
-    return Limits(**values)
+    return Target(**values)
 
 
 def _mapping(text: object) -> dict[str, Any]:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import tilecl as tl
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 
-GPU = Limits(max_group_size=1024, max_group_shape=(1024, 1024, 64), local_bytes=49152)
-CPU = Limits(cpu=True, compute_units=2, fast_local=False, vector_width=8)
+GPU = Target(max_group_size=1024, max_group_shape=(1024, 1024, 64), local_bytes=49152)
+CPU = Target(cpu=True, compute_units=2, fast_local=False, vector_width=8)
 
 
 def first_loop(knobs):

@@ -13,7 +13,7 @@ from tests.dsl.language.running import by_rows, mapping, same
 from tests.needs import program
 from tests.ops.devices import both_styles
 from tilecl.dsl.compiler import compile_program
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 
 CPU, GPU = range(2)
 
@@ -60,7 +60,7 @@ def test_a_long_chain_of_index_arithmetic(step):
 
     x = integers(1, dtype="uint8")
     same(run(chain(20), x, style=GPU), chain(20).interpret(x))
-    assert len(compile_program(chain(400).workload(x)._program, Limits(), {}).source) < 100_000
+    assert len(compile_program(chain(400).workload(x)._program, Target(), {}).source) < 100_000
 
 
 def test_abs_of_the_lowest_integer_stays_negative():

@@ -14,7 +14,7 @@ import tilecl as tl
 from tests.needs import program
 from tilecl import ops
 from tilecl.dsl.compiler import VERSION
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.interop.c_export import export
 from tilecl.runtime.store import reader
 from tilecl.runtime.store.records import DeviceRecord, Winner
@@ -23,7 +23,7 @@ HERE = Path(__file__).parent
 EXAMPLE = HERE.parents[1] / "examples" / "c"
 STRICT = ["-Wall", "-Wextra", "-pedantic", "-Werror"]
 HOSTILE = '../é\\"*/ ??/\n#error <b>%s'
-ABSENT = DeviceRecord("Rare", "Maker", "Tiny GPU", "OpenCL C 1.2", 2, "1.0", Limits())
+ABSENT = DeviceRecord("Rare", "Maker", "Tiny GPU", "OpenCL C 1.2", 2, "1.0", Target())
 
 
 @pytest.fixture
@@ -106,7 +106,7 @@ def test_the_files_hold_what_a_call_would_run(tmp_path):
 
 
 def test_an_absent_device_gets_its_own_winner_and_limits(tmp_path):
-    device = replace(ABSENT, limits=Limits(max_group_size=16))
+    device = replace(ABSENT, limits=Target(max_group_size=16))
     workload = ops.avg_pool.workload(np.empty((2, 8, 33, 33), "float32"), 3)
     config = workload._trace.space(device.limits).sample(np.random.default_rng(1))
     reader.remember(Winner(device, workload._key, config, 1.0, 2.0, 1.0, 1, VERSION))

@@ -11,12 +11,12 @@ import pytest
 from tests.needs import program
 from tests.ops import sweep
 from tilecl.dsl.compiler import compile_program
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule.space import Space
+from tilecl.dsl.target import Target
 from tilecl.ops import _samples
 
 DEVICES = {
-    "mali": Limits(
+    "mali": Target(
         compute_units=2,
         max_group_size=64,
         max_group_shape=(64, 64, 64),
@@ -24,14 +24,14 @@ DEVICES = {
         fast_local=False,
         vector_width=4,
     ),
-    "adreno": Limits(
+    "adreno": Target(
         compute_units=1,
         max_group_size=128,
         max_group_shape=(128, 128, 16),
         local_bytes=4096,
         state_group_size=False,
     ),
-    "apple_cpu": Limits(
+    "apple_cpu": Target(
         cpu=True,
         compute_units=4,
         max_group_size=1,

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import numpy as np
 
 import tilecl as tl
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.tuner.placement import subject_of
 
 #: A device that need not be present.
-RECORD = DeviceRecord("Platform", "Vendor", "Device", "OpenCL C 1.2", 8, "1.0", Limits())
+RECORD = DeviceRecord("Platform", "Vendor", "Device", "OpenCL C 1.2", 8, "1.0", Target())
 
 
 @tl.kernel

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tilecl.dsl import ir
 from tilecl.dsl.dtypes import SIZE
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +21,7 @@ class Subject:
     """Buffers are named by their places in `program.buffers`."""
 
     program: ir.Program
-    limits: Limits
+    limits: Target
     scalars: tuple[ir.Number, ...]
     #: The recorded values of small integer arguments.
     samples: Mapping[int, NDArray[np.generic]]

@@ -4,17 +4,17 @@ import math
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.limits import Limits
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.knobs import ITEMS, vector_axes
 from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.target import Target
 
 #: Spans of at most this many elements in all are a window, which one work-item takes.
 WINDOW = 64
 
 
 class Outline:
-    def __init__(self, nest: Nest, limits: Limits) -> None:
+    def __init__(self, nest: Nest, limits: Target) -> None:
         self.nest, self.limits = nest, limits
         self.layout = nest.layout("contiguous", "stores", False)
         self.outputs, self.taps = volume(nest.axes), volume(nest.spans)

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.ranking import Versions
 from tilecl.runtime.store.records import OK, DeviceRecord, Trial, Winner, WorkloadKey
 
-GPU = DeviceRecord("Acme CL", "Acme", "Acme G1", "OpenCL C 1.2", 8, "1.0", Limits())
-CPU = DeviceRecord("PoCL", "Chips", "Chip 9", "OpenCL C 1.2", 2, "3.1", Limits(cpu=True))
+GPU = DeviceRecord("Acme CL", "Acme", "Acme G1", "OpenCL C 1.2", 8, "1.0", Target())
+CPU = DeviceRecord("PoCL", "Chips", "Chip 9", "OpenCL C 1.2", 2, "3.1", Target(cpu=True))
 NOW = Versions("1")
 
 TRIALS = (

@@ -104,7 +104,7 @@ def test_a_file_is_read_without_sqlalchemy(path):
     program = f"""
 import sys
 from tilecl.runtime.store.reader import *
-from tilecl.dsl.limits import Limits
+from tilecl.dsl.target import Target
 print(lookup({GPU!r}, {key(9)!r}).time_us, "sqlalchemy" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "10.0 False\n"

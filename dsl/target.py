@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Limits:
+class Target:
     """The defaults are those of a small GPU. Stored records may lack fields added later."""
 
     cpu: bool = False

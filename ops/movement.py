@@ -1,7 +1,9 @@
 """Copies that rearrange: transpose, concatenate, pad and take, as NumPy defines them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,11 @@ from tilecl.ops import _checks as check
 from tilecl.ops._indexing import replaced, unravel
 from tilecl.ops._integers import zero_point
 
-MAX_TENSORS = 256
+#: Up to this many tensors, each has a launch of its own, which is what stored winners expect.
+_FEW_TENSORS = 256
+#: With the result's, their pointers and offsets fill the 256 bytes of arguments that every
+#: OpenCL device allows a kernel.
+_TENSORS_PER_LAUNCH = 15
 
 Pairs = tuple[tuple[Any, Any], ...]
 
@@ -40,8 +46,8 @@ def _transpose(x: tl.View, axes: tuple[int, ...]) -> tl.View:
 @tl.op(tensors=("tensors",))
 def concatenate(tensors: Sequence[tl.Operand], axis: int | None = 0) -> tl.Bound:
     """The tensors joined along an axis, or flattened and joined with None."""
-    if not isinstance(tensors, list | tuple) or not 1 <= len(tensors) <= MAX_TENSORS:
-        raise check.refuse("tensors", tensors, f"a list of 1 to {MAX_TENSORS} tensors")
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise check.refuse("tensors", tensors, "a list of at least one tensor")
     first = tensors[0]
     check.tensor("tensors[0]", first, quantized=True)
     axis = None if axis is None else check.axis("axis", axis, first.ndim)
@@ -67,15 +73,33 @@ def _joined_shape(shapes: list[tuple[int, ...]], axis: int | None) -> tuple[int,
 
 @tl.kernel
 def _concatenate(axis: int | None, *parts: tl.View) -> tl.View:
-    shape = _joined_shape([x.shape for x in parts], axis)
-    y = tl.empty(shape, np.result_type(*(x.dtype for x in parts)), parts[0].quant)
-    start = 0
-    for x in parts:
-        for at in tl.tile((_along(x.shape, axis),) if axis is None else x.shape):
-            value = x[unravel(at[0], x.shape) if axis is None else at]
-            y[replaced(at, axis or 0, start + at[axis or 0])] = value
-        start += _along(x.shape, axis)
+    dtype = np.result_type(*(x.dtype for x in parts))
+    per_launch = 1 if len(parts) <= _FEW_TENSORS else _TENSORS_PER_LAUNCH
+    # Each store into a tensor is proved apart from every other, so many go through temporaries.
+    while len(parts) > _FEW_TENSORS:
+        parts = tuple(_join(run, axis, dtype, per_launch) for run in _runs(parts, _FEW_TENSORS))
+    return _join(parts, axis, dtype, per_launch)
+
+
+def _join(
+    parts: Sequence[tl.View], axis: int | None, dtype: check.DType, per_launch: int
+) -> tl.View:
+    y = tl.empty(_joined_shape([x.shape for x in parts], axis), dtype, parts[0].quant)
+    starts = [0, *accumulate(_along(x.shape, axis) for x in parts)]
+    alike = defaultdict(list)
+    for n, x in enumerate(parts):
+        alike[x.shape].append(n)
+    for launch in sorted(run for each in alike.values() for run in _runs(each, per_launch)):
+        shape = parts[launch[0]].shape
+        for at in tl.tile((_along(shape, axis),) if axis is None else shape):
+            for n in launch:
+                value = parts[n][unravel(at[0], shape) if axis is None else at]
+                y[replaced(at, axis or 0, starts[n] + at[axis or 0])] = value
     return y
+
+
+def _runs(items: Sequence[Any], size: int) -> list[Any]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 @tl.op(tensors=("x",))

@@ -133,7 +133,7 @@ REFUSALS = [
     ("transpose", (X, (0, 1, 2, 2)), {}, r"axes is \(0, 1, 2, 2\).*once"),
     ("concatenate", ([X, like(1, 4, 8, 7)],), {}, r"tensors\[1\]'s shape is .*axis 0"),
     ("concatenate", ([X, QX],), {}, r"tensors\[1\]'s quant is .*None"),
-    ("concatenate", ([X] * 257,), {}, "tensors is .*1 to 256"),
+    ("concatenate", ([],), {}, "tensors is .*at least one"),
     ("pad", (X, -1), {}, "pad_width is -1.*not negative"),
     ("pad", (X, (1, 2, 3)), {}, r"pad_width is \(1, 2, 3\).*4 axes"),
     ("pad", (X, 10**6), {}, r"the result's shape is .*2\*\*40"),

@@ -1,6 +1,9 @@
 """Transpose, concatenate, pad, take and cumsum against NumPy."""
 
+import re
+
 import numpy as np
+import pytest
 from hypothesis import strategies as st
 
 import tilecl as tl
@@ -36,6 +39,23 @@ def test_random_concatenate(draw):
             draw(arrays(tuple(shape), draw(st.just(parts[0].dtype.name) | one_of(*DTYPES))))
         )
     check(ops.concatenate, (parts, axis), {}, np.concatenate(parts, axis), exact=True)
+
+
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_any_number_of_tensors_are_concatenated(axis):
+    rng = np.random.default_rng(0)
+    shapes = [(3, n) if axis else (n, 3) for n in rng.integers(0, 4, 530)]
+    parts = [rng.integers(-99, 99, shape).astype(rng.choice(["int8", "uint8"])) for shape in shapes]
+    joined = ops.concatenate.interpret(parts, axis)
+    np.testing.assert_array_equal(joined, np.concatenate(parts, axis), strict=True)
+
+
+def test_many_tensors_share_launches_whose_arguments_fit_any_device():
+    parts = list(np.arange(1200, dtype="float32").reshape(300, 1, 4))
+    np.testing.assert_array_equal(ops.concatenate(parts), np.concatenate(parts))
+    kernels = re.findall(r"__kernel void \w+\(([^)]*)\)", ops.concatenate.prepare(parts).source)
+    assert len(kernels) < len(parts) / 10
+    assert max(8 * len(parameters.split(",")) for parameters in kernels) <= 256
 
 
 def test_a_bool_tensor_is_padded_with_the_truth_of_any_number():

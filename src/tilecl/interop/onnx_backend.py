@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl.interop.onnx_graph import feeds
-from tilecl.interop.onnx_graph.graph import Graph, load
-from tilecl.interop.onnx_graph.plan import Plan
-from tilecl.interop.onnx_graph.values import Value
+from tilecl.interop.onnx_graph.graph import OnnxGraph, load
+from tilecl.interop.onnx_graph.plan import RunPlan
+from tilecl.interop.onnx_graph.values import Lazy
 from tilecl.runtime import device as devices
 
 __all__ = ["PreparedModel", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
@@ -30,14 +30,14 @@ _Model = onnx.ModelProto | str | os.PathLike[str]
 class PreparedModel(onnx.backend.base.BackendRep):
     """A model that is ready to run. Get one from `prepare`."""
 
-    def __init__(self, graph: Graph, device: tl.Device | None) -> None:
+    def __init__(self, graph: OnnxGraph, device: tl.Device | None) -> None:
         self._graph, self._device = graph, device
         self._deciding = graph.deciding_inputs()
         self._results: Callable[..., tuple[Any, ...]] = onnx.backend.base.namedtupledict(
             "Outputs", graph.outputs
         )
         self._plan = lru_cache(_PLANS)(graph.plan)
-        self._weights: WeakKeyDictionary[Value, dict[tl.Device, tl.Tensor]] = WeakKeyDictionary()
+        self._weights: WeakKeyDictionary[Lazy, dict[tl.Device, tl.Tensor]] = WeakKeyDictionary()
         self._lock = threading.RLock()
         # Where the model fixes every shape, what is wrong with it shows now and not at `run`.
         fixed = [each.fixed({}) for each in graph.inputs]
@@ -68,11 +68,11 @@ class PreparedModel(onnx.backend.base.BackendRep):
         outputs = self._plan_for(given).run(given, _dense, _contents, interpret=True)
         return self._results(*map(np.array, outputs))
 
-    def _plan_for(self, given: Sequence[Any]) -> Plan:
+    def _plan_for(self, given: Sequence[Any]) -> RunPlan:
         pairs = zip(self._graph.inputs, given, strict=True)
         return self._plan(tuple(feeds.Feed.of(x, each.name in self._deciding) for each, x in pairs))
 
-    def _weight(self, value: Value, device: tl.Device) -> tl.Tensor:
+    def _weight(self, value: Lazy, device: tl.Device) -> tl.Tensor:
         """A constant on the device. It is uploaded at its first use, and freed with its plans."""
         with self._lock:
             copies = self._weights.setdefault(value, {})
@@ -95,7 +95,7 @@ def prepare(model: _Model, device: tl.Device | str = "CPU", **kwargs: Any) -> Pr
         raise tl.ArgumentError(f"device is {device!r}, but it must be a tilecl.Device or 'CPU'")
     if not isinstance(model, onnx.ModelProto | str | os.PathLike):
         raise tl.ArgumentError(f"model is a {type(model).__name__}, not a ModelProto or a path")
-    graph = Graph.of(model if isinstance(model, onnx.ModelProto) else load(model))
+    graph = OnnxGraph.of(model if isinstance(model, onnx.ModelProto) else load(model))
     graph.check_support()
     return PreparedModel(graph, device if isinstance(device, tl.Device) else None)
 
@@ -143,5 +143,5 @@ def _dense(data: Any) -> NDArray[Any]:
     return np.asarray(data, order="C")
 
 
-def _contents(value: Value) -> NDArray[Any]:
+def _contents(value: Lazy) -> NDArray[Any]:
     return _dense(value.array)

@@ -9,10 +9,10 @@ import onnx
 import tilecl as tl
 from tilecl.interop.layers import Model, Skipped
 from tilecl.interop.onnx_graph.declared import Declared
-from tilecl.interop.onnx_graph.graph import Graph, load
-from tilecl.interop.onnx_graph.node import Node, Refused
-from tilecl.interop.onnx_graph.plan import Plan
-from tilecl.interop.onnx_graph.values import Value
+from tilecl.interop.onnx_graph.graph import OnnxGraph, load
+from tilecl.interop.onnx_graph.node import OnnxNode, Refused
+from tilecl.interop.onnx_graph.plan import RunPlan
+from tilecl.interop.onnx_graph.values import Lazy
 
 #: Shape inference reads shapes, axes and the like, which are no larger than this.
 _LARGEST_HINT = 64
@@ -22,7 +22,7 @@ def read(path: Path, dims: Mapping[str, int]) -> Model:
     """The distinct layers of the model at `path`, with its symbolic dimensions set by `dims`."""
     try:
         model = load(path)
-        graph = Graph.of(model)
+        graph = OnnxGraph.of(model)
         inputs = [_named(each) for each in graph.inputs]
         _check_dims(inputs, dims)
     except tl.ArgumentError as error:
@@ -39,7 +39,7 @@ def read(path: Path, dims: Mapping[str, int]) -> Model:
             needed += _reads(node.proto)
             results = _results(node, values, stated, dims, graph.opset)
         values |= results
-    plan = Plan([], [values[name] for name in needed if name in values])
+    plan = RunPlan([], [values[name] for name in needed if name in values])
     return Model.of(plan.workloads(), skipped, _symbols(inputs))
 
 
@@ -75,12 +75,12 @@ def _check_dims(inputs: list[Declared], dims: Mapping[str, int]) -> None:
 
 
 def _results(
-    node: Node,
-    values: Mapping[str, Value],
+    node: OnnxNode,
+    values: Mapping[str, Lazy],
     stated: Mapping[str, onnx.TypeProto],
     dims: Mapping[str, int],
     opset: int,
-) -> dict[str, Value]:
+) -> dict[str, Lazy]:
     """Stand-ins for a skipped node's outputs, so that the layers after it are still found."""
     results = {}
     for types in (stated, _inferred(node, values, opset)):
@@ -90,7 +90,7 @@ def _results(
     return results
 
 
-def _inferred(node: Node, values: Mapping[str, Value], opset: int) -> dict[str, onnx.TypeProto]:
+def _inferred(node: OnnxNode, values: Mapping[str, Lazy], opset: int) -> dict[str, onnx.TypeProto]:
     with contextlib.suppress(
         LookupError,
         TypeError,

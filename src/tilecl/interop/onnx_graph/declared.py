@@ -6,7 +6,7 @@ from typing import Self
 
 import onnx
 
-from tilecl.interop.onnx_graph.values import Value
+from tilecl.interop.onnx_graph.values import Lazy
 
 #: An extent is a number, a symbolic name, or None where the model says nothing.
 Extent = int | str | None
@@ -30,11 +30,11 @@ class Declared:
         )
         return cls(name, tensor.elem_type, shape if tensor.HasField("shape") else None)
 
-    def fixed(self, dims: Mapping[str, int]) -> Value | None:
+    def fixed(self, dims: Mapping[str, int]) -> Lazy | None:
         """A value of this type, if `dims` settles its whole shape."""
         if self.shape is None or self.code not in onnx.helper.get_all_tensor_dtypes():
             return None
         extents = [dims.get(n) if isinstance(n, str) else n for n in self.shape]
         shape = tuple(n for n in extents if n is not None)
         dtype = onnx.helper.tensor_dtype_to_np_dtype(self.code)
-        return Value(shape, dtype) if len(shape) == len(extents) else None
+        return Lazy(shape, dtype) if len(shape) == len(extents) else None

@@ -8,7 +8,7 @@ import numpy as np
 
 import tilecl as tl
 from tilecl.interop.onnx_graph.declared import Declared
-from tilecl.interop.onnx_graph.values import Value, constant, element_type
+from tilecl.interop.onnx_graph.values import Lazy, constant, element_type
 
 
 @dataclass(frozen=True)
@@ -23,9 +23,9 @@ class Feed:
     def of(cls, tensor: Any, deciding: bool) -> Self:
         return cls(tensor.shape, tensor.dtype, np.asarray(tensor).tobytes() if deciding else None)
 
-    def value(self) -> Value:
+    def value(self) -> Lazy:
         if self.contents is None:
-            return Value(self.shape, self.dtype)
+            return Lazy(self.shape, self.dtype)
         return constant(np.frombuffer(self.contents, self.dtype).reshape(self.shape))
 
 

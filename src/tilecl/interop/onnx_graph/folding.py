@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilecl.interop.onnx_graph.node import Node, Refused
-from tilecl.interop.onnx_graph.values import Value, constant
+from tilecl.interop.onnx_graph.node import OnnxNode, Refused
+from tilecl.interop.onnx_graph.values import Lazy, constant
 
 
-def fold_constants(nodes: Iterable[Node], constants: dict[str, Value]) -> list[Node]:
+def fold_constants(nodes: Iterable[OnnxNode], constants: dict[str, Lazy]) -> list[OnnxNode]:
     """The nodes that remain once those with only constant inputs are computed."""
     remaining = []
     for node in nodes:
@@ -25,8 +25,8 @@ def fold_constants(nodes: Iterable[Node], constants: dict[str, Value]) -> list[N
 
 
 def fold_batch_norms(
-    nodes: Sequence[Node], constants: dict[str, Value], outputs: Iterable[str]
-) -> list[Node]:
+    nodes: Sequence[OnnxNode], constants: dict[str, Lazy], outputs: Iterable[str]
+) -> list[OnnxNode]:
     """The nodes, with each batch normalization moved into the convolution that alone feeds it."""
     reads = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
     convolutions = {n.outputs[0]: n for n in nodes if n.operator == "Conv" and n.lowering}
@@ -45,7 +45,7 @@ def fold_batch_norms(
     return list(merged.values())
 
 
-def _merge(conv: Node, norm: Node, constants: dict[str, Value]) -> tuple[Value, Value] | None:
+def _merge(conv: OnnxNode, norm: OnnxNode, constants: dict[str, Lazy]) -> tuple[Lazy, Lazy] | None:
     """The weight and bias of one convolution that does the work of both nodes, if there is one."""
     names = (conv.inputs[1], *norm.inputs[1:], *conv.inputs[2:])
     if len(norm.outputs) != 1 or norm.attributes.get("training_mode"):

@@ -15,9 +15,9 @@ import tilecl as tl
 from tilecl.interop.onnx_graph.declared import Declared
 from tilecl.interop.onnx_graph.feeds import Feed
 from tilecl.interop.onnx_graph.folding import fold_batch_norms, fold_constants
-from tilecl.interop.onnx_graph.node import STANDARD, Node, Refused, one_line
-from tilecl.interop.onnx_graph.plan import Plan
-from tilecl.interop.onnx_graph.values import Value, constant, element_type
+from tilecl.interop.onnx_graph.node import STANDARD, OnnxNode, Refused, one_line
+from tilecl.interop.onnx_graph.plan import RunPlan
+from tilecl.interop.onnx_graph.values import Lazy, constant, element_type
 
 
 def load(path: str | os.PathLike[str]) -> onnx.ModelProto:
@@ -33,13 +33,13 @@ def load(path: str | os.PathLike[str]) -> onnx.ModelProto:
 
 
 @dataclass(frozen=True)
-class Graph:
+class OnnxGraph:
     """`nodes` are in an order in which they can run. Initializers are not among the `inputs`."""
 
     inputs: tuple[Declared, ...]
     outputs: tuple[str, ...]
-    nodes: tuple[Node, ...]
-    constants: Mapping[str, Value]
+    nodes: tuple[OnnxNode, ...]
+    constants: Mapping[str, Lazy]
     opset: int
 
     @classmethod
@@ -62,7 +62,7 @@ class Graph:
                 Declared.of(v.name, v.type) for v in model.graph.input if v.name not in constants
             ),
             tuple(value.name for value in model.graph.output),
-            tuple(Node.of(proto, context) for proto in model.graph.node),
+            tuple(OnnxNode.of(proto, context) for proto in model.graph.node),
             constants,
             opset,
         )
@@ -89,13 +89,13 @@ class Graph:
                 except tl.ArgumentError as error:
                     raise Refused(node.skipped(str(error))) from None
 
-    def plan(self, feeds: Sequence[Feed]) -> Plan:
+    def plan(self, feeds: Sequence[Feed]) -> RunPlan:
         inputs = [feed.value() for feed in feeds]
         values = {each.name: value for each, value in zip(self.inputs, inputs, strict=True)}
         values.update(self.constants)
         for node in self.nodes:
             values |= node.lower(values)
-        return Plan(inputs, [values[name] for name in self.outputs])
+        return RunPlan(inputs, [values[name] for name in self.outputs])
 
     def deciding_inputs(self) -> frozenset[str]:
         """The inputs whose contents decide some node's shapes, axes or pads."""

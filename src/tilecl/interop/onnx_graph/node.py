@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 import tilecl as tl
 from tilecl.interop.layers import Skipped
 from tilecl.interop.onnx_graph import operators
-from tilecl.interop.onnx_graph.values import Value, check_host_size, element_type
+from tilecl.interop.onnx_graph.values import Lazy, check_host_size, element_type
 
 #: ONNX's own operators have either of these domains.
 STANDARD = ("", "ai.onnx")
@@ -42,7 +42,7 @@ class Refused(tl.ArgumentError):
 
 
 @dataclass(frozen=True, eq=False)
-class Node:
+class OnnxNode:
     """An absent optional input or output has the name "". With no `lowering`, `fault` says why."""
 
     proto: onnx.NodeProto
@@ -83,7 +83,7 @@ class Node:
     def skipped(self, reason: str) -> Skipped:
         return Skipped(str(self.proto.name or "".join(self.outputs[:1])), self.operator, reason)
 
-    def lower(self, values: Mapping[str, Value]) -> dict[str, Value]:
+    def lower(self, values: Mapping[str, Lazy]) -> dict[str, Lazy]:
         """Its outputs, by name."""
         try:
             if self.lowering is None:
@@ -116,7 +116,7 @@ class Node:
         for parameter in parameters:
             choices = (parameter.annotation, *get_args(parameter.annotation))
             is_array = any(get_origin(each) in (np.ndarray, NDArray) for each in choices)
-            kinds.append(None if Value in choices else np.ndarray if is_array else list)
+            kinds.append(None if Lazy in choices else np.ndarray if is_array else list)
         return kinds
 
 
@@ -144,7 +144,7 @@ def _attribute(proto: onnx.AttributeProto) -> Any:
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _argument(name: str, values: Mapping[str, Value], kind: type | None) -> Any:
+def _argument(name: str, values: Mapping[str, Lazy], kind: type | None) -> Any:
     if name not in values:
         raise tl.ArgumentError(f"the shape of its input {name!r} is not known")
     value = values[name]

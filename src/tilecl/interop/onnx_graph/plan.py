@@ -8,10 +8,10 @@ from typing import Any
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators import activations
-from tilecl.interop.onnx_graph.values import Step, Value
+from tilecl.interop.onnx_graph.values import Lazy, Step
 
 #: Where a run keeps a value: under its step's serial and its index, or else under itself.
-Slot = tuple[int, int] | Value
+Slot = tuple[int, int] | Lazy
 
 _TAKE_ACTIVATION = {ops.conv2d, ops.depthwise_conv2d, ops.matmul, ops.max_pool, ops.avg_pool} | {
     ops.add,
@@ -21,10 +21,10 @@ _TAKE_ACTIVATION = {ops.conv2d, ops.depthwise_conv2d, ops.matmul, ops.max_pool, 
 }
 
 
-class Plan:
+class RunPlan:
     """All that `outputs` need, and no more."""
 
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def __init__(self, inputs: Sequence[Lazy], outputs: Sequence[Lazy]) -> None:
         self.inputs, self.outputs = tuple(inputs), tuple(outputs)
         self.steps = _fuse(_needed(outputs), outputs)
         last_use = {_slot(value): step for step in self.steps for value in step.inputs}
@@ -41,7 +41,7 @@ class Plan:
         self,
         given: Sequence[Any],
         upload: Callable[[Any], Any],
-        load: Callable[[Value], Any],
+        load: Callable[[Lazy], Any],
         *,
         interpret: bool,
     ) -> list[Any]:
@@ -49,7 +49,7 @@ class Plan:
         pairs = zip(self.inputs, given, strict=True)
         live: dict[Slot, Any] = {value: upload(x) for value, x in pairs if value.array is None}
 
-        def fetch(value: Value) -> Any:
+        def fetch(value: Lazy) -> Any:
             return live[_slot(value)] if value.array is None else load(value)
 
         for step in self.steps:
@@ -66,11 +66,11 @@ class Plan:
         return [fetch(v) if v.array is None else v.array.copy() for v in self.outputs]
 
 
-def _slot(value: Value) -> Slot:
+def _slot(value: Lazy) -> Slot:
     return (value.step.serial, value.index) if value.step else value
 
 
-def _needed(outputs: Sequence[Value]) -> list[Step]:
+def _needed(outputs: Sequence[Lazy]) -> list[Step]:
     steps: set[Step] = set()
     pending = list(outputs)
     while pending:
@@ -81,7 +81,7 @@ def _needed(outputs: Sequence[Value]) -> list[Step]:
     return sorted(steps, key=lambda step: step.serial)
 
 
-def _fuse(steps: list[Step], outputs: Sequence[Value]) -> list[Step]:
+def _fuse(steps: list[Step], outputs: Sequence[Lazy]) -> list[Step]:
     """`steps`, with each activation moved into the op before it where nothing else reads that."""
     reads = Counter([*outputs, *(value for step in steps for value in step.inputs)])
     fused = {step: step for step in steps}

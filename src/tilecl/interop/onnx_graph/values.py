@@ -27,7 +27,7 @@ _serials = itertools.count()
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Lazy:
     """A constant if it has an `array`, a result if it has a `step`, and else a graph input."""
 
     shape: tuple[int, ...]
@@ -50,7 +50,7 @@ class Value:
         return self.dtype.kind == "f"
 
     @cached_property
-    def transposed(self) -> Value:
+    def transposed(self) -> Lazy:
         """A constant with its axes reversed. Kept, so that all plans share one upload of it."""
         assert self.array is not None
         return constant(self.array.T)
@@ -67,16 +67,16 @@ class Step:
     serial: int = field(default_factory=lambda: next(_serials))
 
     @property
-    def inputs(self) -> list[Value]:
-        found: list[Value] = []
+    def inputs(self) -> list[Lazy]:
+        found: list[Lazy] = []
         self.arguments(found.append)
         return found
 
-    def arguments(self, fetch: Callable[[Value], Any]) -> list[Any]:
+    def arguments(self, fetch: Callable[[Lazy], Any]) -> list[Any]:
         """`args`, with what `fetch` gives in place of each value. A list holds only values."""
         return [
             fetch(arg)
-            if isinstance(arg, Value)
+            if isinstance(arg, Lazy)
             else [fetch(item) for item in arg]
             if isinstance(arg, list)
             else arg
@@ -84,22 +84,22 @@ class Step:
         ]
 
 
-def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+def constant(data: ArrayLike, dtype: DTypeLike | None = None) -> Lazy:
     array = np.asarray(data, dtype)
-    return Value(array.shape, array.dtype, array)
+    return Lazy(array.shape, array.dtype, array)
 
 
-def filled(shape: Sequence[int], element: ArrayLike, dtype: DTypeLike | None = None) -> Value:
+def filled(shape: Sequence[int], element: ArrayLike, dtype: DTypeLike | None = None) -> Lazy:
     """A constant that repeats one element, and takes no more memory on the host than that."""
     return constant(np.broadcast_to(np.asarray(element, dtype), shape))
 
 
-def call_many(op: Any, *args: Any, **options: Any) -> tuple[Value, ...]:
+def call_many(op: Any, *args: Any, **options: Any) -> tuple[Lazy, ...]:
     """The results of an op that returns a tuple."""
     step = Step(op, args, options)
     kinds = op.infer(*args, **options)
     values = tuple(
-        Value(tuple(shape), np.dtype(dtype), step=step, index=index)
+        Lazy(tuple(shape), np.dtype(dtype), step=step, index=index)
         for index, (shape, dtype) in enumerate(kinds if isinstance(kinds[1], tuple) else [kinds])
     )
     if not _worth_folding(step.inputs, values):
@@ -108,7 +108,7 @@ def call_many(op: Any, *args: Any, **options: Any) -> tuple[Value, ...]:
     return tuple(map(constant, results if isinstance(results, tuple) else [results]))
 
 
-def _worth_folding(inputs: Sequence[Value], results: Sequence[Value]) -> bool:
+def _worth_folding(inputs: Sequence[Lazy], results: Sequence[Lazy]) -> bool:
     """A few bytes of a model can describe a vast constant. That work is left to the device."""
     stored = 0
     for value in inputs:
@@ -126,19 +126,19 @@ def check_host_size(what: str, elements: float) -> None:
         raise tl.ArgumentError(f"{what} would have more than {MAX_HOST_ELEMENTS:,} elements")
 
 
-def call(op: Any, *args: Any, **options: Any) -> Value:
+def call(op: Any, *args: Any, **options: Any) -> Lazy:
     [result] = call_many(op, *args, **options)
     return result
 
 
-def reshape(x: Value, shape: Sequence[int]) -> Value:
+def reshape(x: Lazy, shape: Sequence[int]) -> Lazy:
     """A view, with one extent of -1 allowed as in NumPy."""
     shape = np.broadcast_to(False, x.shape).reshape(shape).shape
     if shape == x.shape:
         return x
     # Large constants too are viewed on the device, so that all plans share one upload of them.
     array = None if x.array is None else x.array.reshape(shape)
-    return Value(shape, x.dtype, array, Step(None, (x, shape)))
+    return Lazy(shape, x.dtype, array, Step(None, (x, shape)))
 
 
 def element_type(code: int) -> np.dtype[Any]:

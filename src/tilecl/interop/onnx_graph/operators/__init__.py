@@ -2,7 +2,7 @@
 
 A node's inputs are the function's positional arguments, and its attributes are the keywords, so
 an attribute that later opsets turned into an input needs no second function. A parameter that is
-not a `Value` decides the shape of the work: it gets its input's contents, as Python numbers. A
+not a `Lazy` decides the shape of the work: it gets its input's contents, as Python numbers. A
 parameter named `outputs` gets the number of the node's outputs.
 """
 
@@ -20,9 +20,9 @@ from tilecl.interop.onnx_graph.operators import (
     resize,
     shapes,
 )
-from tilecl.interop.onnx_graph.values import Value
+from tilecl.interop.onnx_graph.values import Lazy
 
-Lowering = Callable[..., Value | tuple[Value, ...]]
+Lowering = Callable[..., Lazy | tuple[Lazy, ...]]
 
 OPERATORS: dict[str, Lowering] = {
     **activations.OPERATORS,

@@ -9,7 +9,7 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import by_formula, by_op
 from tilecl.interop.onnx_graph.operators.pointwise import pointwise
-from tilecl.interop.onnx_graph.values import Step, Value, call
+from tilecl.interop.onnx_graph.values import Lazy, Step, call
 
 
 def as_activation(step: Step) -> str | tuple[float, float] | None:
@@ -23,22 +23,22 @@ def as_activation(step: Step) -> str | tuple[float, float] | None:
     return None
 
 
-def clip(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+def clip(x: Lazy, min: Lazy | float | None = None, max: Lazy | float | None = None) -> Lazy:
     if min is None and max is None:
         return x
     # Constant bounds become numbers, which the op before can take as its activation.
     bounds = [
-        bound.array.item() if isinstance(bound, Value) and bound.array is not None else bound
+        bound.array.item() if isinstance(bound, Lazy) and bound.array is not None else bound
         for bound in (min, max)
     ]
     return call(ops.clip, x, *bounds)
 
 
-def gelu(x: Value, *, approximate: str = "none") -> Value:
+def gelu(x: Lazy, *, approximate: str = "none") -> Lazy:
     return call(ops.gelu, x, approximate=approximate)
 
 
-def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+def hard_sigmoid(x: Lazy, *, alpha: float = 0.2, beta: float = 0.5) -> Lazy:
     if (np.float32(alpha), beta) == (np.float32(1 / 6), 0.5):
         return call(ops.hardsigmoid, x)
     return pointwise(_hard_sigmoid, x, alpha, beta)
@@ -48,7 +48,7 @@ def _hard_sigmoid(x: tl.Tile, alpha: float, beta: float) -> tl.Tile:
     return tl.clip(alpha * x + beta, 0, 1)
 
 
-def swish(x: Value, *, alpha: float = 1.0) -> Value:
+def swish(x: Lazy, *, alpha: float = 1.0) -> Lazy:
     return call(ops.silu, x) if alpha == 1 else pointwise(_swish, x, alpha)
 
 
@@ -56,7 +56,7 @@ def _swish(x: tl.Tile, alpha: float) -> tl.Tile:
     return x / (1 + tl.exp(-alpha * x))
 
 
-def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+def leaky_relu(x: Lazy, *, alpha: float = 0.01) -> Lazy:
     return pointwise(_leaky_relu, x, alpha)
 
 
@@ -64,11 +64,11 @@ def _leaky_relu(x: tl.Tile, slope: tl.Tile) -> tl.Tile:
     return tl.where(x < 0, slope * x, x)
 
 
-def elu(x: Value, *, alpha: float = 1.0) -> Value:
+def elu(x: Lazy, *, alpha: float = 1.0) -> Lazy:
     return pointwise(_elu, x, alpha, 1.0)
 
 
-def selu(x: Value, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Value:
+def selu(x: Lazy, *, alpha: float = 1.67326319, gamma: float = 1.05070102) -> Lazy:
     return pointwise(_elu, x, alpha, gamma)
 
 
@@ -92,7 +92,7 @@ def _mish(x: tl.Tile) -> tl.Tile:
     return x * tl.tanh(_softplus(x))
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Lazy]] = {
     "Clip": clip,
     "Elu": elu,
     "Gelu": gelu,

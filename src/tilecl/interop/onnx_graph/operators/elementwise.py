@@ -10,31 +10,31 @@ import numpy as np
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.pointwise import Formula, cast, pointwise
-from tilecl.interop.onnx_graph.values import Value, call
+from tilecl.interop.onnx_graph.values import Lazy, call
 
 
-def by_op(op: tl.Op) -> Callable[[Value], Value]:
-    def lower(x: Value) -> Value:
+def by_op(op: tl.Op) -> Callable[[Lazy], Lazy]:
+    def lower(x: Lazy) -> Lazy:
         return call(op, x)
 
     return lower
 
 
-def _variadic(op: tl.Op) -> Callable[..., Value]:
-    def lower(*operands: Value) -> Value:
+def _variadic(op: tl.Op) -> Callable[..., Lazy]:
+    def lower(*operands: Lazy) -> Lazy:
         return reduce(partial(call, op), operands)
 
     return lower
 
 
-def by_formula(formula: Formula, dtype: str | None = None) -> Callable[..., Value]:
-    def lower(*operands: Value) -> Value:
+def by_formula(formula: Formula, dtype: str | None = None) -> Callable[..., Lazy]:
+    def lower(*operands: Lazy) -> Lazy:
         return pointwise(formula, *operands, dtype=dtype)
 
     return lower
 
 
-def divide(a: Value, b: Value) -> Value:
+def divide(a: Lazy, b: Lazy) -> Lazy:
     return call(ops.divide, a, b) if a.is_float else pointwise(_truncating_divide, a, b)
 
 
@@ -43,7 +43,7 @@ def _truncating_divide(a: tl.Tile, b: tl.Tile) -> tl.Tile:
     return tl.where((a % b != 0) & ((a < 0) != (b < 0)), floor + 1, floor)
 
 
-def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+def mod(a: Lazy, b: Lazy, *, fmod: int = 0) -> Lazy:
     if not fmod:
         return call(ops.remainder, a, b)
     return pointwise(_float_fmod if a.is_float else _integer_fmod, a, b)
@@ -58,7 +58,7 @@ def _integer_fmod(a: tl.Tile, b: tl.Tile) -> tl.Tile:
     return tl.where(b == 0, 0, a - _truncating_divide(a, b) * b)
 
 
-def power(x: Value, y: Value) -> Value:
+def power(x: Lazy, y: Lazy) -> Lazy:
     if x.is_float and y.array is not None and y.size == 1 and y.ndim <= x.ndim:
         # The compiler turns a constant exponent into products and roots.
         return call(ops.power, x, y.array.item())
@@ -73,7 +73,7 @@ def _reciprocal(x: tl.Tile) -> tl.Tile:
     return 1 / x
 
 
-def mean(*operands: Value) -> Value:
+def mean(*operands: Lazy) -> Lazy:
     return pointwise(_average, *operands)
 
 
@@ -81,20 +81,20 @@ def _average(first: tl.Tile, *others: tl.Tile) -> tl.Tile:
     return sum(others, first) / (1 + len(others))
 
 
-def where(condition: Value, a: Value, b: Value) -> Value:
+def where(condition: Lazy, a: Lazy, b: Lazy) -> Lazy:
     return pointwise(tl.where, condition, a, b, dtype=a.dtype)
 
 
-def cast_to(x: Value, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Value:
+def cast_to(x: Lazy, *, to: np.dtype[Any], saturate: int = 1, round_mode: str = "up") -> Lazy:
     """`saturate` and `round_mode` concern only 8-bit floats."""
     return cast(x, to)
 
 
-def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+def cast_like(x: Lazy, like: Lazy, *, saturate: int = 1, round_mode: str = "up") -> Lazy:
     return cast(x, like.dtype)
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Lazy]] = {
     "Abs": by_op(ops.abs),
     "Add": _variadic(ops.add),
     "And": by_formula(operator.and_),

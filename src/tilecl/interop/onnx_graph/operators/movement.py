@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load
-from tilecl.interop.onnx_graph.values import Value, call, constant, filled, reshape
+from tilecl.interop.onnx_graph.values import Lazy, call, constant, filled, reshape
 
 
-def cut(x: Value, slices: Mapping[int, slice]) -> Value:
+def cut(x: Lazy, slices: Mapping[int, slice]) -> Lazy:
     """`x`, with Python's slices taken along some of its axes."""
     kept = [range(n)[slices.get(axis, slice(None))] for axis, n in enumerate(x.shape)]
     if kept == [range(n) for n in x.shape]:
@@ -29,12 +29,12 @@ def cut(x: Value, slices: Mapping[int, slice]) -> Value:
 
 
 def slice_of(
-    x: Value,
+    x: Lazy,
     starts: list[int],
     ends: list[int],
     axes: Sequence[int] | None = None,
     steps: list[int] | None = None,
-) -> Value:
+) -> Lazy:
     axes = normalize_axis_tuple(range(len(starts)) if axes is None else axes, x.ndim)
     # Going backwards, ONNX moves a start before the front onto it, where Python takes nothing.
     starts = [max(start, -x.shape[axis]) for start, axis in zip(starts, axes, strict=True)]
@@ -43,8 +43,8 @@ def slice_of(
 
 
 def split(
-    x: Value, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
-) -> tuple[Value, ...]:
+    x: Lazy, split: list[int] | None = None, *, axis: int = 0, num_outputs: int = 0, outputs: int
+) -> tuple[Lazy, ...]:
     axis = normalize_axis_index(axis, x.ndim)
     if split and sum(split) != x.shape[axis]:
         raise tl.ArgumentError(f"the parts {split} do not add up to {x.shape[axis]}")
@@ -53,13 +53,13 @@ def split(
 
 
 def pad(
-    x: Value,
+    x: Lazy,
     pads: list[int],
     value: NDArray[Any] | float = 0,
     axes: Sequence[int] | None = None,
     *,
     mode: str = "constant",
-) -> Value:
+) -> Lazy:
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
     given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
     sides = [given.get(axis, (0, 0)) for axis in range(x.ndim)]
@@ -76,7 +76,7 @@ def pad(
     return call(ops.pad, x, widths, mode, **{"constant_values": fill} if mode == "constant" else {})
 
 
-def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
+def transpose(x: Lazy, *, perm: Sequence[int] | None = None) -> Lazy:
     axes = normalize_axis_tuple(range(x.ndim)[::-1] if perm is None else perm, x.ndim)
     if x.array is not None:
         return x.transposed if axes == (1, 0) else constant(x.array.transpose(axes))
@@ -86,11 +86,11 @@ def transpose(x: Value, *, perm: Sequence[int] | None = None) -> Value:
     return call(ops.transpose, x, axes)
 
 
-def concat(*parts: Value, axis: int) -> Value:
+def concat(*parts: Lazy, axis: int) -> Lazy:
     return parts[0] if len(parts) == 1 else call(ops.concatenate, list(parts), axis)
 
 
-def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+def gather(x: Lazy, indices: Lazy, *, axis: int = 0) -> Lazy:
     if indices.array is not None:
         extent = x.shape[axis]
         if stray := indices.array[(indices.array < -extent) | (indices.array >= extent)].tolist():
@@ -98,7 +98,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return call(ops.take, x, indices, axis, mode="wrap")
 
 
-def expand(x: Value, shape: list[int]) -> Value:
+def expand(x: Lazy, shape: list[int]) -> Lazy:
     full = np.broadcast_shapes(x.shape, tuple(shape))
     if x.array is not None:
         return constant(np.broadcast_to(x.array, full))
@@ -113,7 +113,7 @@ def _expand(x: tl.View, shape: tuple[int, ...]) -> tl.View:
     return y
 
 
-def tile(x: Value, repeats: list[int]) -> Value:
+def tile(x: Lazy, repeats: list[int]) -> Lazy:
     return call(_repeat, x, tuple(n * times for n, times in zip(x.shape, repeats, strict=True)))
 
 

@@ -11,14 +11,14 @@ from tilecl import ops
 from tilecl.interop.onnx_graph.operators.activations import log1p
 from tilecl.interop.onnx_graph.operators.pointwise import cast, pointwise
 from tilecl.interop.onnx_graph.operators.shapes import flatten
-from tilecl.interop.onnx_graph.values import Value, call, reshape
+from tilecl.interop.onnx_graph.values import Lazy, call, reshape
 
 
-def softmax(x: Value, *, axis: int = -1) -> Value:
+def softmax(x: Lazy, *, axis: int = -1) -> Lazy:
     return call(ops.softmax, x, axis)
 
 
-def log_softmax(x: Value, *, axis: int = -1) -> Value:
+def log_softmax(x: Lazy, *, axis: int = -1) -> Lazy:
     return call(_log_softmax, x, normalize_axis_index(axis, x.ndim))
 
 
@@ -36,20 +36,20 @@ def _log_softmax(x: tl.View, axis: int) -> tl.View:
     return y
 
 
-def softmax_before_13(x: Value, *, axis: int = 1) -> Value:
+def softmax_before_13(x: Lazy, *, axis: int = 1) -> Lazy:
     return reshape(softmax(flatten(x, axis=axis)), x.shape)
 
 
-def log_softmax_before_13(x: Value, *, axis: int = 1) -> Value:
+def log_softmax_before_13(x: Lazy, *, axis: int = 1) -> Lazy:
     return reshape(log_softmax(flatten(x, axis=axis)), x.shape)
 
 
-def along_channels(vector: Value, rank: int) -> Value:
+def along_channels(vector: Lazy, rank: int) -> Lazy:
     """A vector, shaped to broadcast along axis 1 of a tensor of `rank` axes."""
     return reshape(vector, (vector.size, *[1] * (rank - 2)))
 
 
-def _moments(x: Value, axes: tuple[int, ...]) -> tuple[Value, Value]:
+def _moments(x: Lazy, axes: tuple[int, ...]) -> tuple[Lazy, Lazy]:
     """The mean and the variance, in float32 at least."""
     x = cast(x, np.promote_types(x.dtype, "float32"))
     mean = call(ops.mean, x, axes, keepdims=True)
@@ -61,17 +61,17 @@ def _squared_distance(x: tl.Tile, mean: tl.Tile) -> tl.Tile:
 
 
 def batch_normalization(
-    x: Value,
-    scale: Value,
-    bias: Value,
-    mean: Value,
-    variance: Value,
+    x: Lazy,
+    scale: Lazy,
+    bias: Lazy,
+    mean: Lazy,
+    variance: Lazy,
     *,
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
     spatial: int = 1,
-) -> tuple[Value, ...]:
+) -> tuple[Lazy, ...]:
     if not spatial:
         raise tl.ArgumentError("tilecl has no spatial=0 mode for it")
     running = []
@@ -98,7 +98,7 @@ def _affine(x: tl.Tile, scale: tl.Tile, bias: tl.Tile | None = None) -> tl.Tile:
     return x * scale if bias is None else x * scale + bias
 
 
-def _norm(op: tl.Op, x: Value, axis: int, epsilon: float, *weights: Value) -> Value:
+def _norm(op: tl.Op, x: Lazy, axis: int, epsilon: float, *weights: Lazy) -> Lazy:
     shape = x.shape[normalize_axis_index(axis, x.ndim) :]
     if all((weight.shape, weight.dtype) == (shape, x.dtype) for weight in weights):
         return call(op, x, shape, *weights, eps=epsilon)
@@ -106,15 +106,15 @@ def _norm(op: tl.Op, x: Value, axis: int, epsilon: float, *weights: Value) -> Va
 
 
 def layer_normalization(
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
+    x: Lazy,
+    scale: Lazy,
+    bias: Lazy | None = None,
     *,
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
     outputs: int,
-) -> tuple[Value, ...]:
+) -> tuple[Lazy, ...]:
     y = _norm(ops.layer_norm, x, axis, epsilon, scale, *[bias] if bias else [])
     if outputs == 1:
         return (y,)
@@ -128,20 +128,20 @@ def _inverse_deviation(variance: tl.Tile, epsilon: float) -> tl.Tile:
 
 
 def rms_normalization(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+    x: Lazy, scale: Lazy, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Lazy:
     return _norm(ops.rms_norm, x, axis, epsilon, scale)
 
 
 def group_normalization(
-    x: Value,
-    scale: Value,
-    bias: Value,
+    x: Lazy,
+    scale: Lazy,
+    bias: Lazy,
     *,
     num_groups: int,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:
+) -> Lazy:
     groups = reshape(x, (x.shape[0], num_groups, -1))
     y = call(ops.layer_norm, groups, groups.shape[2:], eps=epsilon)
     # Before opset 21 there is a scale for each group, and from then on one for each channel.
@@ -150,7 +150,7 @@ def group_normalization(
     return reshape(y, x.shape)
 
 
-def instance_normalization(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+def instance_normalization(x: Lazy, scale: Lazy, bias: Lazy, *, epsilon: float = 1e-5) -> Lazy:
     return group_normalization(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
 
 

@@ -8,24 +8,24 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import tilecl as tl
-from tilecl.interop.onnx_graph.values import Value, call
+from tilecl.interop.onnx_graph.values import Lazy, call
 
 Formula = Callable[..., tl.Tile]
 
 
 def pointwise(
-    formula: Formula, *operands: Value | float | str, dtype: DTypeLike | None = None
-) -> Value:
+    formula: Formula, *operands: Lazy | float | str, dtype: DTypeLike | None = None
+) -> Lazy:
     """`formula` of each element, as `dtype`, or else as the type of the first operand.
 
     The formula's name is the kernel's. Operands other than values reach it as they are.
     """
-    values = [operand for operand in operands if isinstance(operand, Value)]
+    values = [operand for operand in operands if isinstance(operand, Lazy)]
     shape = np.broadcast_shapes(*(value.shape for value in values))
     return call(_kernel(formula), shape, np.dtype(dtype or values[0].dtype).name, *operands)
 
 
-def cast(x: Value, to: np.dtype[Any]) -> Value:
+def cast(x: Lazy, to: np.dtype[Any]) -> Lazy:
     return x if x.dtype == to else pointwise(_convert, x, dtype=to)
 
 

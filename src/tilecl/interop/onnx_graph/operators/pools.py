@@ -7,14 +7,14 @@ from typing import Any
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.reductions import lp_norm
-from tilecl.interop.onnx_graph.operators.windows import Window, cells
-from tilecl.interop.onnx_graph.values import Value, call, call_many
+from tilecl.interop.onnx_graph.operators.windows import OnnxWindow, cells
+from tilecl.interop.onnx_graph.values import Lazy, call, call_many
 
 
 def max_pool(
-    x: Value, *, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **attributes: Any
-) -> Value | tuple[Value, Value]:
-    window = Window.of(x.shape[2:], **attributes)
+    x: Lazy, *, ceil_mode: int = 0, storage_order: int = 0, outputs: int, **attributes: Any
+) -> Lazy | tuple[Lazy, Lazy]:
+    window = OnnxWindow.of(x.shape[2:], **attributes)
     options = window.options | {"ceil_mode": bool(ceil_mode)}
     if outputs == 1:
         return call(ops.max_pool, x, window.size, **options)
@@ -39,9 +39,9 @@ def _whole_tensor_indices(
 
 
 def average_pool(
-    x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
-) -> Value:
-    window = Window.of(x.shape[2:], **attributes)
+    x: Lazy, *, ceil_mode: int = 0, count_include_pad: int = 0, **attributes: Any
+) -> Lazy:
+    window = OnnxWindow.of(x.shape[2:], **attributes)
     if ceil_mode and count_include_pad and max(window.dilation, default=1) > 1:
         # ONNX's node tests count the overhang of a dilated window as padding. For other windows
         # they are silent, and PyTorch and ONNX Runtime leave it out.
@@ -50,8 +50,8 @@ def average_pool(
     return call(ops.avg_pool, x, window.size, **window.options, **options)
 
 
-def lp_pool(x: Value, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Value:
-    window = Window.of(x.shape[2:], **attributes)
+def lp_pool(x: Lazy, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Lazy:
+    window = OnnxWindow.of(x.shape[2:], **attributes)
     extents = window.extents(x.shape[2:], bool(ceil_mode))
     return call(_lp_pool, x, p, extents, window.size, **window.options)
 
@@ -75,21 +75,19 @@ def _lp_pool(
     return y
 
 
-def global_average_pool(x: Value) -> Value:
+def global_average_pool(x: Lazy) -> Lazy:
     return call(ops.mean, x, tuple(range(2, x.ndim)), keepdims=True)
 
 
-def global_max_pool(x: Value) -> Value:
+def global_max_pool(x: Lazy) -> Lazy:
     return call(ops.max, x, tuple(range(2, x.ndim)), keepdims=True)
 
 
-def global_lp_pool(x: Value, *, p: int = 2) -> Value:
+def global_lp_pool(x: Lazy, *, p: int = 2) -> Lazy:
     return lp_norm(x, tuple(range(2, x.ndim)), p)
 
 
-def lrn(
-    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
-) -> Value:
+def lrn(x: Lazy, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Lazy:
     axis = {} if x.ndim == 4 else {"axis": 1}
     return call(ops.local_response_norm, x, size, alpha=alpha, beta=beta, bias=bias, **axis)
 

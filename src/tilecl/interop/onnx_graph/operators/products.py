@@ -7,24 +7,24 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.movement import transpose
 from tilecl.interop.onnx_graph.operators.pointwise import pointwise
-from tilecl.interop.onnx_graph.operators.windows import Sizes, Window, cells
-from tilecl.interop.onnx_graph.values import Value, call, reshape
+from tilecl.interop.onnx_graph.operators.windows import OnnxWindow, Sizes, cells
+from tilecl.interop.onnx_graph.values import Lazy, call, reshape
 
 
 def conv(
-    x: Value,
-    w: Value,
-    bias: Value | None = None,
+    x: Lazy,
+    w: Lazy,
+    bias: Lazy | None = None,
     *,
     kernel_shape: Sizes = None,
     group: int = 1,
     **attributes: Any,
-) -> Value:
+) -> Lazy:
     if x.ndim < 3 or x.ndim != w.ndim or x.shape[1] != w.shape[1] * group or w.shape[0] % group:
         raise tl.ArgumentError(f"a weight of {w.shape} in {group} groups does not fit {x.shape}")
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise tl.ArgumentError(f"kernel_shape is {kernel_shape}, but the weight is {w.shape}")
-    window = Window.of(x.shape[2:], w.shape[2:], **attributes)
+    window = OnnxWindow.of(x.shape[2:], w.shape[2:], **attributes)
     if x.ndim == 4 and x.dtype in ("float16", "float32"):
         if w.shape[1] == 1 and group > 1:
             return call(ops.depthwise_conv2d, x, w, bias, **window.options)
@@ -56,20 +56,20 @@ def _convolve(
     return y
 
 
-def matmul(a: Value, b: Value) -> Value:
+def matmul(a: Lazy, b: Lazy) -> Lazy:
     return call(ops.matmul, a, b)
 
 
 def gemm(
-    a: Value,
-    b: Value,
-    c: Value | None = None,
+    a: Lazy,
+    b: Lazy,
+    c: Lazy | None = None,
     *,
     alpha: float = 1.0,
     beta: float = 1.0,
     transA: int = 0,
     transB: int = 0,
-) -> Value:
+) -> Lazy:
     if transA and a.ndim > 1:
         a = transpose(a, perm=[*range(a.ndim - 2), -1, -2])
     b = transpose(b) if transB else b
@@ -90,4 +90,4 @@ def _scale_and_add(y: tl.Tile, alpha: float, c: tl.Tile, beta: float) -> tl.Tile
     return alpha * y + beta * c
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {"Conv": conv, "Gemm": gemm, "MatMul": matmul}
+OPERATORS: dict[str, Callable[..., Lazy]] = {"Conv": conv, "Gemm": gemm, "MatMul": matmul}

@@ -10,10 +10,10 @@ import tilecl as tl
 from tilecl.interop.onnx_graph.operators.normalization import along_channels
 from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load, pointwise
 from tilecl.interop.onnx_graph.operators.products import conv, matmul
-from tilecl.interop.onnx_graph.values import Value, call, reshape
+from tilecl.interop.onnx_graph.values import Lazy, call, reshape
 
 
-def _spread(parameter: Value | None, x: Value, axis: int, block_size: int = 0) -> Value | int:
+def _spread(parameter: Lazy | None, x: Lazy, axis: int, block_size: int = 0) -> Lazy | int:
     """A scale or a zero point, for a tensor, an axis or blocks, shaped to broadcast over `x`."""
     if parameter is None:
         return 0
@@ -39,16 +39,16 @@ def _code(steps: tl.Tile, zero_point: tl.Tile, dtype: str) -> tl.Tile:
 
 
 def quantize(
-    x: Value,
-    scale: Value,
-    zero_point: Value | None = None,
+    x: Lazy,
+    scale: Lazy,
+    zero_point: Lazy | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: np.dtype[Any] | None = None,
     precision: np.dtype[Any] | None = None,
     saturate: int = 1,
-) -> Value:
+) -> Lazy:
     dtype = zero_point.dtype if zero_point else np.dtype(output_dtype or "uint8")
     parameters = [_spread(each, x, axis, block_size) for each in (scale, zero_point)]
     division = (precision or scale.dtype).name
@@ -62,14 +62,14 @@ def _quantize_linear(
 
 
 def dequantize(
-    x: Value,
-    scale: Value,
-    zero_point: Value | None = None,
+    x: Lazy,
+    scale: Lazy,
+    zero_point: Lazy | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: np.dtype[Any] | None = None,
-) -> Value:
+) -> Lazy:
     parameters = [_spread(each, x, axis, block_size) for each in (scale, zero_point)]
     return pointwise(_dequantize_linear, x, *parameters, dtype=output_dtype or scale.dtype)
 
@@ -78,7 +78,7 @@ def _dequantize_linear(x: tl.Tile, scale: tl.Tile, zero_point: tl.Tile) -> tl.Ti
     return (x - zero_point) * scale
 
 
-def _centred(x: Value, zero_point: Value | None, axis: int) -> Value:
+def _centred(x: Lazy, zero_point: Lazy | None, axis: int) -> Lazy:
     # A zero point of higher rank has one entry for each row or column of a batch, and broadcasts.
     offset = zero_point if zero_point and zero_point.ndim > 1 else _spread(zero_point, x, axis)
     return pointwise(_centre, x, offset, dtype="int32")
@@ -95,28 +95,28 @@ def _requantize(
 
 
 def conv_integer(
-    x: Value,
-    w: Value,
-    x_zero_point: Value | None = None,
-    w_zero_point: Value | None = None,
-    bias: Value | None = None,
+    x: Lazy,
+    w: Lazy,
+    x_zero_point: Lazy | None = None,
+    w_zero_point: Lazy | None = None,
+    bias: Lazy | None = None,
     **window: Any,
-) -> Value:
+) -> Lazy:
     return conv(_centred(x, x_zero_point, 1), _centred(w, w_zero_point, 0), bias, **window)
 
 
 def qlinear_conv(
-    x: Value,
-    x_scale: Value,
-    x_zero_point: Value,
-    w: Value,
-    w_scale: Value,
-    w_zero_point: Value,
-    y_scale: Value,
-    y_zero_point: Value,
-    bias: Value | None = None,
+    x: Lazy,
+    x_scale: Lazy,
+    x_zero_point: Lazy,
+    w: Lazy,
+    w_scale: Lazy,
+    w_zero_point: Lazy,
+    y_scale: Lazy,
+    y_zero_point: Lazy,
+    bias: Lazy | None = None,
     **window: Any,
-) -> Value:
+) -> Lazy:
     total = conv_integer(x, w, x_zero_point, w_zero_point, bias, **window)
     scales = (x_scale, along_channels(w_scale, x.ndim), y_scale)
     dtype = y_zero_point.dtype
@@ -124,21 +124,21 @@ def qlinear_conv(
 
 
 def matmul_integer(
-    a: Value, b: Value, a_zero_point: Value | None = None, b_zero_point: Value | None = None
-) -> Value:
+    a: Lazy, b: Lazy, a_zero_point: Lazy | None = None, b_zero_point: Lazy | None = None
+) -> Lazy:
     return matmul(_centred(a, a_zero_point, -2), _centred(b, b_zero_point, -1))
 
 
 def qlinear_matmul(
-    a: Value,
-    a_scale: Value,
-    a_zero_point: Value,
-    b: Value,
-    b_scale: Value,
-    b_zero_point: Value,
-    y_scale: Value,
-    y_zero_point: Value,
-) -> Value:
+    a: Lazy,
+    a_scale: Lazy,
+    a_zero_point: Lazy,
+    b: Lazy,
+    b_scale: Lazy,
+    b_zero_point: Lazy,
+    y_scale: Lazy,
+    y_zero_point: Lazy,
+) -> Lazy:
     total = matmul_integer(a, b, a_zero_point, b_zero_point)
     scales = [
         scale if scale.ndim > 1 else _spread(scale, total, axis)
@@ -149,7 +149,7 @@ def qlinear_matmul(
     return pointwise(_requantize, total, *scales, zero_point, dtype.name, dtype=dtype)
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Lazy]] = {
     "ConvInteger": conv_integer,
     "DequantizeLinear": dequantize,
     "MatMulInteger": matmul_integer,

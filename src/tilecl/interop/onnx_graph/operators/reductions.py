@@ -10,17 +10,17 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import divide
 from tilecl.interop.onnx_graph.operators.pointwise import cast
-from tilecl.interop.onnx_graph.values import Value, call, constant, filled, reshape
+from tilecl.interop.onnx_graph.values import Lazy, call, constant, filled, reshape
 
 Axes = tuple[int, ...]
 
 
-def _operator(reduce: Callable[[Value, Axes], Value]) -> Callable[..., Value]:
+def _operator(reduce: Callable[[Lazy, Axes], Lazy]) -> Callable[..., Lazy]:
     """The operator of a function that keeps the reduced axes, with extent 1."""
 
     def lower(
-        x: Value, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
-    ) -> Value:
+        x: Lazy, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
+    ) -> Lazy:
         every = () if noop_with_empty_axes else range(x.ndim)
         over = tuple(sorted({normalize_axis_index(axis, x.ndim) for axis in axes or every}))
         y = cast(reduce(x, over), x.dtype)
@@ -29,7 +29,7 @@ def _operator(reduce: Callable[[Value, Axes], Value]) -> Callable[..., Value]:
     return lower
 
 
-def _by(op: tl.Op) -> Callable[[Value, Axes], Value]:
+def _by(op: tl.Op) -> Callable[[Lazy, Axes], Lazy]:
     return lambda x, axes: call(op, x, axes, keepdims=True)
 
 
@@ -37,8 +37,8 @@ def _kept(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
     return tuple(1 if axis in axes else n for axis, n in enumerate(shape))
 
 
-def _extreme(op: tl.Op, on_bools: tl.Op, identity: Any) -> Callable[[Value, Axes], Value]:
-    def reduce(x: Value, axes: Axes) -> Value:
+def _extreme(op: tl.Op, on_bools: tl.Op, identity: Any) -> Callable[[Lazy, Axes], Lazy]:
+    def reduce(x: Lazy, axes: Axes) -> Lazy:
         if x.dtype == bool:
             return call(on_bools, x, axes, keepdims=True)
         if not x.size:
@@ -48,14 +48,14 @@ def _extreme(op: tl.Op, on_bools: tl.Op, identity: Any) -> Callable[[Value, Axes
     return reduce
 
 
-def mean(x: Value, axes: Axes) -> Value:
+def mean(x: Lazy, axes: Axes) -> Lazy:
     if x.is_float:
         return call(ops.mean, x, axes, keepdims=True)
     total = call(ops.sum, x, axes, keepdims=True)
     return divide(total, constant(math.prod(x.shape[axis] for axis in axes), total.dtype))
 
 
-def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Value]:
+def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Lazy]:
     """A reduction by `formula(tile, spans, *constants)`, in one kernel so that it rounds once."""
 
     @tl.kernel(name=name)
@@ -79,8 +79,8 @@ def _log_sum_exp(x: tl.Tile, over: tuple[tl.Tile, ...]) -> tl.Tile:
 lp_norm = _fused("lp_norm", lambda x, over, p: tl.sum(tl.abs(x) ** p, over) ** (1 / p))
 
 
-def _position(op: tl.Op) -> Callable[..., Value]:
-    def lower(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+def _position(op: tl.Op) -> Callable[..., Lazy]:
+    def lower(x: Lazy, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Lazy:
         if not select_last_index:
             return call(op, x, axis, keepdims=bool(keepdims))
         axis = normalize_axis_index(axis, x.ndim)
@@ -101,7 +101,7 @@ def _last_extreme(x: tl.View, axis: int, greatest: bool) -> tl.View:
     return y
 
 
-def cumsum(x: Value, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Value:
+def cumsum(x: Lazy, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Lazy:
     [axis] = normalize_axis_tuple(axis, x.ndim)
     if exclusive or reverse:
         return call(_directed_cumsum, x, axis, bool(exclusive), bool(reverse))
@@ -120,7 +120,7 @@ def _directed_cumsum(x: tl.View, axis: int, exclusive: bool, reverse: bool) -> t
     return y
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Lazy]] = {
     "ArgMax": _position(ops.argmax),
     "ArgMin": _position(ops.argmin),
     "CumSum": cumsum,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.onnx_graph.values import Value, call, check_host_size, constant
+from tilecl.interop.onnx_graph.values import Lazy, call, check_host_size, constant
 
 Array = NDArray[Any]
 
@@ -74,7 +74,7 @@ def _filter(sources: Array, mode: str, a: float, stretch: float) -> tuple[Array,
 
 
 def _plan_axes(
-    x: Value,
+    x: Lazy,
     axes: Sequence[int],
     roi: list[float] | None,
     scales: list[float] | None,
@@ -99,7 +99,7 @@ def _plan_axes(
 
 
 def resize(
-    x: Value,
+    x: Lazy,
     roi: list[float] | None = None,
     scales: list[float] | None = None,
     sizes: list[int] | None = None,
@@ -113,7 +113,7 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-) -> Value:
+) -> Lazy:
     if mode not in ("nearest", "linear", "cubic") or nearest_mode not in _ROUNDINGS:
         raise tl.ArgumentError(f"ONNX defines no mode {mode!r} with rounding {nearest_mode!r}")
     transformation = coordinate_transformation_mode
@@ -125,7 +125,7 @@ def resize(
     if not antialias and (options := _as_op(x, plans, mode, transformation, nearest_mode)):
         size = tuple(plans[a].new if a in plans else x.shape[a] for a in range(2, x.ndim))
         return call(ops.resize, x, size, **options)
-    tables: list[Value] = []
+    tables: list[Lazy] = []
     for plan in plans.values():
         check_host_size("the table of an axis", plan.new + antialias * plan.old)
         # A scale such as 0.1 is a float32, and only in float32 do the ties fall as it means them.
@@ -148,7 +148,7 @@ def resize(
 
 
 def _as_op(
-    x: Value, plans: dict[int, _Axis], mode: str, transformation: str, rounding: str
+    x: Lazy, plans: dict[int, _Axis], mode: str, transformation: str, rounding: str
 ) -> dict[str, Any] | None:
     """The options with which `ops.resize` computes the same, if there are any."""
     if x.ndim != 4 or x.dtype not in ("float16", "float32") or min(plans) < 2:
@@ -184,7 +184,7 @@ def _resample(
     return y
 
 
-def upsample(x: Value, scales: list[float], *, mode: str = "nearest") -> Value:
+def upsample(x: Lazy, scales: list[float], *, mode: str = "nearest") -> Lazy:
     return resize(
         x,
         None,
@@ -195,4 +195,4 @@ def upsample(x: Value, scales: list[float], *, mode: str = "nearest") -> Value:
     )
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {"Resize": resize, "Upsample": upsample}
+OPERATORS: dict[str, Callable[..., Lazy]] = {"Resize": resize, "Upsample": upsample}

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import NDArray
 
 import tilecl as tl
-from tilecl.interop.onnx_graph.values import Value, check_host_size, constant, filled, reshape
+from tilecl.interop.onnx_graph.values import Lazy, check_host_size, constant, filled, reshape
 
 
 def literal(
@@ -19,7 +19,7 @@ def literal(
     value_floats: list[float] | None = None,
     value_int: int | None = None,
     value_ints: list[int] | None = None,
-) -> Value:
+) -> Lazy:
     for data, dtype in [
         (value, None),
         (value_float, "float32"),
@@ -32,11 +32,11 @@ def literal(
     raise tl.ArgumentError("it has no value")
 
 
-def constant_of_shape(shape: list[int], *, value: NDArray[Any] | None = None) -> Value:
+def constant_of_shape(shape: list[int], *, value: NDArray[Any] | None = None) -> Lazy:
     return filled(shape, np.float32(0) if value is None else value.reshape(()))
 
 
-def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int = 1) -> Value:
+def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int = 1) -> Lazy:
     if not delta:
         raise tl.ArgumentError("delta is 0")
     count = max(-((start.item() - limit) // delta), 0)
@@ -44,45 +44,45 @@ def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int =
     return constant(start.item() + np.arange(count) * delta, start.dtype)
 
 
-def shape_of(x: Value, *, start: int = 0, end: int | None = None) -> Value:
+def shape_of(x: Lazy, *, start: int = 0, end: int | None = None) -> Lazy:
     return constant(x.shape[start:end], "int64")
 
 
-def size_of(x: Value) -> Value:
+def size_of(x: Lazy) -> Lazy:
     return constant(x.size, "int64")
 
 
-def identity(x: Value) -> Value:
+def identity(x: Lazy) -> Lazy:
     return x
 
 
 def dropout(
-    x: Value, ratio: float = 0.5, training_mode: bool = False, *, seed: int = 0
-) -> tuple[Value, Value]:
+    x: Lazy, ratio: float = 0.5, training_mode: bool = False, *, seed: int = 0
+) -> tuple[Lazy, Lazy]:
     if training_mode and ratio:
         raise tl.ArgumentError("tilecl has no training mode for it")
     return x, filled(x.shape, True)
 
 
-def dropout_before_12(x: Value, *, ratio: float = 0.5) -> tuple[Value, Value]:
+def dropout_before_12(x: Lazy, *, ratio: float = 0.5) -> tuple[Lazy, Lazy]:
     return dropout(x)
 
 
-def reshape_to(x: Value, shape: list[int], *, allowzero: int = 0) -> Value:
+def reshape_to(x: Lazy, shape: list[int], *, allowzero: int = 0) -> Lazy:
     return reshape(x, [n if n or allowzero else x.shape[i] for i, n in enumerate(shape)])
 
 
-def flatten(x: Value, *, axis: int = 1) -> Value:
+def flatten(x: Lazy, *, axis: int = 1) -> Lazy:
     axis = axis if axis == x.ndim else normalize_axis_index(axis, x.ndim)
     return reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-def squeeze(x: Value, axes: Sequence[int] | None = None) -> Value:
+def squeeze(x: Lazy, axes: Sequence[int] | None = None) -> Lazy:
     hollow = np.broadcast_to(False, x.shape)
     return reshape(x, hollow.squeeze(None if axes is None else tuple(axes)).shape)
 
 
-def unsqueeze(x: Value, axes: Sequence[int] | int) -> Value:
+def unsqueeze(x: Lazy, axes: Sequence[int] | int) -> Lazy:
     added = normalize_axis_tuple(axes, x.ndim + np.size(axes))
     return reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), added).shape)
 

@@ -10,7 +10,7 @@ Sizes = Sequence[int] | None
 
 
 @dataclass(frozen=True)
-class Window:
+class OnnxWindow:
     size: tuple[int, ...]
     stride: tuple[int, ...]
     dilation: tuple[int, ...]

@@ -10,11 +10,11 @@ from typing import TypeVar
 from tilecl.runtime import dispatch
 from tilecl.runtime.device import Device
 from tilecl.runtime.workload import Workload
-from tilecl.tuner.placement import Crews, listed, place, subject_of
+from tilecl.tuner.placement import WorkerPools, listed, place, problem_of
 from tilecl.tuner.results import Benchmark, Verdict
 from tilecl.tuner.timing import copy_time_us
 from tilecl.tuner.trial.faults import describe
-from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.workers.pool import WorkerPool
 
 Finding = TypeVar("Finding", Benchmark, Verdict)
 
@@ -32,9 +32,9 @@ def bench(
 
     `progress` is called with each result. One that failed has an `error`, and the others go on.
     """
-    with Crews(2) as crews:
+    with WorkerPools(2) as pools:
         pairs = [(workload, place(workload, device)) for workload in listed(workloads)]
-        found = (_bench(crews.of(device), workload, device) for workload, device in pairs)
+        found = (_bench(pools.of(device), workload, device) for workload, device in pairs)
         return list(_reported(found, progress))
 
 
@@ -46,8 +46,8 @@ def verify(
 ) -> list[Verdict]:
     """Checks the config that a call of each workload would use against the interpreter."""
     pairs = [(workload, place(workload, device)) for workload in listed(workloads)]
-    with Crews(2 * len(pairs)) as crews:
-        return list(_reported(_verdicts(crews, pairs), progress))
+    with WorkerPools(2 * len(pairs)) as pools:
+        return list(_reported(_verdicts(pools, pairs), progress))
 
 
 def _reported(
@@ -59,40 +59,40 @@ def _reported(
         yield finding
 
 
-def _bench(crew: Crew, workload: Workload, device: Device) -> Benchmark:
+def _bench(pool: WorkerPool, workload: Workload, device: Device) -> Benchmark:
     result = Benchmark(name=workload.name, signature=workload.signature, device=device.name)
     try:
         choice = dispatch.decide(workload._call, device._record)
         result = replace(result, origin=choice.origin, config=choice.config)
-        subject = subject_of(workload, device._record)
-        crew.start()
-        copy_time = copy_time_us(subject.bytes_moved, crew.copy_gbps)
+        problem = problem_of(workload, device._record)
+        pool.start()
+        copy_time = copy_time_us(problem.bytes_moved, pool.copy_gbps)
         configs = [workload._trace.space(device._limits).default]
         configs += [choice.config] if choice.config not in configs else []
-        builds = [crew.build(subject, config, vital=True) for config in configs]
-        expectation = crew.expect(subject, _BENCH_SAMPLE)
+        builds = [pool.build(problem, config, vital=True) for config in configs]
+        expectation = pool.expect(problem, _BENCH_SAMPLE)
         candidates = [build.result() for build in builds]
-        crew.establish(subject, expectation.result(), candidates[0])
-        crew.recheck(candidates[-1])
-        times = [median(rounds) for rounds in crew.race(candidates)]
+        pool.establish(problem, expectation.result(), candidates[0])
+        pool.recheck(candidates[-1])
+        times = [median(rounds) for rounds in pool.race(candidates)]
     except Exception as error:
-        crew.abandon()
+        pool.abandon()
         return replace(result, error=describe(error))
     return replace(result, default_time_us=times[0], time_us=times[-1], copy_time_us=copy_time)
 
 
-def _verdicts(crews: Crews, pairs: Iterable[tuple[Workload, Device]]) -> Iterator[Verdict]:
+def _verdicts(pools: WorkerPools, pairs: Iterable[tuple[Workload, Device]]) -> Iterator[Verdict]:
     """Nothing is timed, so later workloads build while earlier ones are checked."""
     begun: deque[Callable[[], Verdict]] = deque()
     for workload, device in pairs:
-        crew = crews.of(device)
-        begun.append(_begin_verifying(crew, workload, device))
-        if len(begun) > crew.builders:
+        pool = pools.of(device)
+        begun.append(_begin_verifying(pool, workload, device))
+        if len(begun) > pool.builders:
             yield begun.popleft()()
     yield from (finish() for finish in begun)
 
 
-def _begin_verifying(crew: Crew, workload: Workload, device: Device) -> Callable[[], Verdict]:
+def _begin_verifying(pool: WorkerPool, workload: Workload, device: Device) -> Callable[[], Verdict]:
     """Starts the work in the pool, and returns what finishes it."""
     verdict = Verdict(name=workload.name, signature=workload.signature, device=device.name)
     try:
@@ -100,13 +100,13 @@ def _begin_verifying(crew: Crew, workload: Workload, device: Device) -> Callable
     except Exception as error:
         return partial(replace, verdict, error=describe(error))
     verdict = replace(verdict, origin=choice.origin, config=choice.config)
-    subject = subject_of(workload, device._record)
-    build = crew.build(subject, choice.config, vital=True)
-    expectation = crew.expect(subject, _VERIFY_SAMPLE)
+    problem = problem_of(workload, device._record)
+    build = pool.build(problem, choice.config, vital=True)
+    expectation = pool.expect(problem, _VERIFY_SAMPLE)
 
     def finish() -> Verdict:
         try:
-            crew.establish(subject, expectation.result(), build.result(), timed=False)
+            pool.establish(problem, expectation.result(), build.result(), timed=False)
         except Exception as error:
             return replace(verdict, error=describe(error))
         return verdict

@@ -14,7 +14,7 @@ from tilecl.runtime.workload import Workload
 from tilecl.tuner.entry import Campaign, Entry
 from tilecl.tuner.job import DEFAULT_BUDGET, Effort
 from tilecl.tuner.pipeline import search
-from tilecl.tuner.placement import Crews, listed, place
+from tilecl.tuner.placement import WorkerPools, listed, place
 from tilecl.tuner.results import Event, Finished, Planned, Progress, Result
 
 
@@ -63,7 +63,7 @@ def tune(
         campaign.progress(_plan(entries, database))
         try:
             if cluster is None:
-                _run(entries, devices, stack.enter_context(Crews(trials)))
+                _run(entries, devices, stack.enter_context(WorkerPools(trials)))
             else:
                 fleet.run(entries)
         except KeyboardInterrupt:
@@ -73,10 +73,10 @@ def tune(
     return [entry.result for entry in entries if entry.result]
 
 
-def _run(entries: Sequence[Entry], devices: Sequence[Device], crews: Crews) -> None:
+def _run(entries: Sequence[Entry], devices: Sequence[Device], pools: WorkerPools) -> None:
     for entry, device in zip(entries, devices, strict=True):
         if job := entry.begin():
-            for news in search(crews.of(device), job):
+            for news in search(pools.of(device), job):
                 entry.take(news)
 
 

@@ -14,7 +14,7 @@ from tilecl.runtime.store.queries import distance
 from tilecl.runtime.store.records import OK, DeviceRecord, Search, Trial, Winner
 from tilecl.runtime.workload import Workload
 from tilecl.tuner.job import Effort, Failure, Job, News, Outcome
-from tilecl.tuner.placement import subject_of
+from tilecl.tuner.placement import problem_of
 from tilecl.tuner.results import Finished, Progress, Result, Started, Tried
 from tilecl.tuner.timing import copy_time_us
 
@@ -80,7 +80,7 @@ class Entry:
         self._search, self._trials = search, list(search.trials)
         nearest = reader.nearest(self.device, key, _NEAREST_SHAPES, campaign.db)
         self._job = Job(
-            subject_of(self.workload, self.device),
+            problem_of(self.workload, self.device),
             self.effort,
             campaign.seed,
             search.trials,
@@ -178,7 +178,7 @@ class Entry:
             outcome.seconds,
             len(self._trials),
             VERSION,
-            self._job.subject.bytes_moved,
+            self._job.problem.bytes_moved,
             outcome.copy_gbps,
         )
         beaten = self._job.incumbent if raced else None

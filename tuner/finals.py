@@ -8,7 +8,7 @@ from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import Config, Trial
 from tilecl.tuner.trial.faults import Fault
 from tilecl.tuner.workers.builder import Candidate
-from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.workers.pool import WorkerPool
 
 FINALISTS = 6
 #: No noise explains a time this far above the best.
@@ -25,7 +25,7 @@ def finalists(trials: Iterable[Trial]) -> list[Config]:
 
 
 def decide(
-    crew: Crew,
+    pool: WorkerPool,
     default: Candidate,
     incumbent: Future[Candidate] | None,
     rivals: Sequence[Future[Candidate]],
@@ -42,14 +42,14 @@ def decide(
         try:
             candidate = build.result()
             if candidate.hash not in field:
-                crew.recheck(candidate)
+                pool.recheck(candidate)
         except Fault as fault:
             log.info("a finalist is out: %s", fault)
             continue
         field.setdefault(candidate.hash, candidate)
         if build is incumbent:
             holder = candidate.hash
-    rounds = dict(zip(field, crew.race(list(field.values())), strict=True))
+    rounds = dict(zip(field, pool.race(list(field.values())), strict=True))
     times = {code: median(times) for code, times in rounds.items()}
     log.info("finalists, in microseconds: %s", [round(time, 1) for time in times.values()])
     holder = min(holder, default.hash, key=times.__getitem__)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecl.runtime.store.records import Config, Trial
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 
 #: Seconds for each workload, when neither a budget nor a number of trials is given.
 DEFAULT_BUDGET = 10.0
@@ -27,7 +27,7 @@ class Effort:
 class Job:
     """`effort` counts the `history`: the stored trials that the search goes on from."""
 
-    subject: Subject
+    problem: TuningProblem
     effort: Effort
     seed: int
     history: tuple[Trial, ...] = ()

@@ -18,7 +18,7 @@ from tilecl.tuner.job import Failure, Job, News, Outcome
 from tilecl.tuner.search.study import Study
 from tilecl.tuner.trial.faults import Fault, describe
 from tilecl.tuner.workers.builder import Candidate
-from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.workers.pool import WorkerPool
 from tilecl.tuner.workers.timer import Measured
 
 #: How many elements of each output of the default config the interpreter checks.
@@ -33,24 +33,24 @@ _DRAIN_SECONDS = 0.2
 _BACKLOG = 3
 
 
-def search(crew: Crew, job: Job) -> Iterator[News]:
+def search(pool: WorkerPool, job: Job) -> Iterator[News]:
     """Yields trials as they end, and last the `Outcome`, or the `Failure` that stopped it."""
     try:
-        crew.start()
-        copy_gbps = crew.copy_gbps
-        pipeline = _Pipeline(crew, job)
+        pool.start()
+        copy_gbps = pool.copy_gbps
+        pipeline = _Pipeline(pool, job)
         default = pipeline.set_up()
         yield from pipeline.run()
-        crew.abandon()
-        yield _conclude(crew, job, pipeline, default, copy_gbps)
+        pool.abandon()
+        yield _conclude(pool, job, pipeline, default, copy_gbps)
     except Exception as error:
-        log.info("%s failed", job.subject.program.name, exc_info=True)
-        crew.abandon()
+        log.info("%s failed", job.problem.program.name, exc_info=True)
+        pool.abandon()
         yield Failure(describe(error))
 
 
 def _conclude(
-    crew: Crew, job: Job, pipeline: "_Pipeline", default: Candidate, copy_gbps: float | None
+    pool: WorkerPool, job: Job, pipeline: "_Pipeline", default: Candidate, copy_gbps: float | None
 ) -> Outcome:
     # The overrun of the last round is not credited, so that a longer budget always adds trials.
     seconds = max(min(pipeline.elapsed(), job.effort.seconds), pipeline.earlier_seconds)
@@ -59,11 +59,11 @@ def _conclude(
     start = time.perf_counter()
     rivals = [pipeline.candidate(config) for config in finals.finalists(pipeline.trials)]
     incumbent = pipeline.candidate(pipeline.space.fit(job.incumbent)) if job.incumbent else None
-    winner, time_us, default_us = finals.decide(crew, default, incumbent, rivals)
+    winner, time_us, default_us = finals.decide(pool, default, incumbent, rivals)
     pipeline.spent["finals"] = time.perf_counter() - start
     log.info(
         "%s: %d trials and %d repeats; %.1f us from %.1f; seconds in all processes: %s",
-        job.subject.program.name,
+        job.problem.program.name,
         len(pipeline.trials) - len(job.history),
         pipeline.repeats,
         time_us,
@@ -76,11 +76,11 @@ def _conclude(
 class _Pipeline:
     """Keeps every builder busy. On a CPU it works in rounds, so that nothing runs beside timing."""
 
-    def __init__(self, crew: Crew, job: Job) -> None:
+    def __init__(self, pool: WorkerPool, job: Job) -> None:
         self._began = time.perf_counter()
-        self._crew, self._job = crew, job
+        self._pool, self._job = pool, job
         self.earlier_seconds = max((trial.seconds for trial in job.history), default=0.0)
-        self.space = Space(job.subject.program, job.subject.limits)
+        self.space = Space(job.problem.program, job.problem.limits)
         self.trials = list(job.history)
         self.repeats = 0
         #: Seconds by step, for the log.
@@ -104,9 +104,9 @@ class _Pipeline:
 
     def set_up(self) -> Candidate:
         """Checks the default config against the interpreter, while other seeds build."""
-        crew, job, space = self._crew, self._job, self.space
-        expectation = crew.expect(job.subject, _SAMPLE)
-        default = crew.build(job.subject, space.default, vital=True)
+        pool, job, space = self._pool, self._job, self.space
+        expectation = pool.expect(job.problem, _SAMPLE)
+        default = pool.build(job.problem, space.default, vital=True)
         # The likeliest come first, as a CPU's budget may allow for only a few.
         rivals = zip_longest(job.hints, space.guesses())
         seeds = [space.default, job.incumbent, *(config for pair in rivals for config in pair)]
@@ -116,12 +116,12 @@ class _Pipeline:
             self._study.ask()
             self._building[default] = space.default
         # A long reduction takes the interpreter seconds, and the timer soon clears a backlog.
-        while not crew.cpu and (awaited := [f for f in (expectation, default) if not f.done()]):
-            self._propose(_BACKLOG * crew.builders)
+        while not pool.cpu and (awaited := [f for f in (expectation, default) if not f.done()]):
+            self._propose(_BACKLOG * pool.builders)
             self._wait([*self._building, *awaited], math.inf)
             self._collect()
         try:
-            crew.establish(job.subject, expectation.result(), default.result())
+            pool.establish(job.problem, expectation.result(), default.result())
         except Fault as fault:
             raise DeviceError(f"the default config failed: {fault}") from None
         # The default is the first to be timed.
@@ -136,13 +136,13 @@ class _Pipeline:
         self._propose()
         # However short the budget, what is proposed first is tried.
         self._least = len(self.trials) + min(2, self._in_flight())
-        step = self._take_turns if self._crew.cpu else self._overlap
+        step = self._take_turns if self._pool.cpu else self._overlap
         while self._in_flight() and self._seconds_left() > 0:
             yield from step()
             # A build that cannot end in time would only keep its builder from the next workload.
-            if self._seconds_left() > (0 if self._crew.cpu else median(self._build_seconds or [0])):
+            if self._seconds_left() > (0 if self._pool.cpu else median(self._build_seconds or [0])):
                 self._propose()
-        if not self._crew.cpu:
+        if not self._pool.cpu:
             # What is built already costs little to time.
             self._time_built()
             wait(self._timing, _DRAIN_SECONDS)
@@ -155,7 +155,7 @@ class _Pipeline:
                 future: Future[Candidate] = Future()
                 future.set_result(candidate)
                 return future
-        return self._crew.build(self._job.subject, self.space.fit(config))
+        return self._pool.build(self._job.problem, self.space.fit(config))
 
     def _overlap(self) -> Iterator[list[Trial]]:
         """Waits for the next build or timing to end."""
@@ -170,7 +170,7 @@ class _Pipeline:
             yield from self._news()
             if self._building and self.elapsed() < self._job.effort.seconds:
                 self._propose()
-        self._crew.abandon()
+        self._pool.abandon()
         self._building.clear()
         while self._built:
             self._time_built(1)
@@ -180,14 +180,14 @@ class _Pipeline:
     def _time_built(self, most: float = math.inf) -> None:
         while self._built and len(self._timing) < most:
             candidate = self._built.popleft()
-            self._timing[self._crew.measure(candidate, self._best_us())] = candidate
+            self._timing[self._pool.measure(candidate, self._best_us())] = candidate
 
     @staticmethod
     def _wait(futures: Collection[Future[Any]], seconds: float) -> None:
         wait(futures, None if seconds == math.inf else seconds, FIRST_COMPLETED)
 
     def _seconds_left(self) -> float:
-        owed = len(self.trials) + (len(self._built) if self._crew.cpu else 0) < self._least
+        owed = len(self.trials) + (len(self._built) if self._pool.cpu else 0) < self._least
         return math.inf if owed else self._job.effort.seconds - self.elapsed()
 
     def _in_flight(self) -> int:
@@ -198,10 +198,10 @@ class _Pipeline:
 
     def _propose(self, room: float = 0) -> None:
         start = time.perf_counter()
-        builders = self._crew.builders
+        builders = self._pool.builders
         # Proposals that wait in line know less than later ones would. But each round on a CPU ends
         # with builders waiting for the slowest, so it pays to have fewer rounds.
-        room = room or (_BACKLOG * builders if self._crew.cpu else builders + 4)
+        room = room or (_BACKLOG * builders if self._pool.cpu else builders + 4)
         room = min(room, self._job.effort.trials - len(self.trials))
         while (
             sum(not future.done() for future in self._building) < builders
@@ -210,7 +210,7 @@ class _Pipeline:
             and (config := self._study.ask()) is not None
         ):
             known = {*self._times, *self._twins}
-            self._building[self._crew.build(self._job.subject, config, known)] = config
+            self._building[self._pool.build(self._job.problem, config, known)] = config
         self.spent["proposing"] += time.perf_counter() - start
 
     def _news(self) -> Iterator[list[Trial]]:

@@ -1,4 +1,4 @@
-"""Which device each workload runs on, and the crew of each device."""
+"""Which device each workload runs on, and the worker pool of each device."""
 
 from collections.abc import Iterable
 from contextlib import ExitStack, closing
@@ -7,8 +7,8 @@ from tilecl.dsl.errors import ArgumentError
 from tilecl.runtime.device import Device, find
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.runtime.workload import Workload
-from tilecl.tuner.trial.subject import Subject
-from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.trial.problem import TuningProblem
+from tilecl.tuner.workers.pool import WorkerPool
 
 
 def listed(workloads: Workload | Iterable[Workload]) -> list[Workload]:
@@ -27,20 +27,20 @@ def place(workload: Workload, device: Device | int | str | None) -> Device:
     return workload._target() if device is None else find(device)
 
 
-def subject_of(workload: Workload, device: DeviceRecord) -> Subject:
+def problem_of(workload: Workload, device: DeviceRecord) -> TuningProblem:
     program, scalars = workload._program, tuple(workload._scalars)
-    return Subject(program, device.limits, scalars, workload._samples, workload._misaligned)
+    return TuningProblem(program, device.limits, scalars, workload._samples, workload._misaligned)
 
 
-class Crews(ExitStack):
-    """Crews that start when first needed, and end together. None has more than `builders`."""
+class WorkerPools(ExitStack):
+    """Pools that start when first needed, and end together. None has more than `builders`."""
 
     def __init__(self, builders: int | None = None) -> None:
         super().__init__()
         self._builders = builders
-        self._crews: dict[Device, Crew] = {}
+        self._pools: dict[Device, WorkerPool] = {}
 
-    def of(self, device: Device) -> Crew:
-        if device not in self._crews:
-            self._crews[device] = self.enter_context(closing(Crew(device, self._builders)))
-        return self._crews[device]
+    def of(self, device: Device) -> WorkerPool:
+        if device not in self._pools:
+            self._pools[device] = self.enter_context(closing(WorkerPool(device, self._builders)))
+        return self._pools[device]

@@ -7,7 +7,7 @@ import numpy as np
 import tilecl as tl
 from tilecl.dsl.target import Target
 from tilecl.runtime.store.records import DeviceRecord
-from tilecl.tuner.placement import subject_of
+from tilecl.tuner.placement import problem_of
 
 #: A device that need not be present.
 RECORD = DeviceRecord("Platform", "Vendor", "Device", "OpenCL C 1.2", 8, "1.0", Target())
@@ -29,8 +29,8 @@ def smoothing(rows=37):
     return smooth.workload(like(rows, 50))
 
 
-def subject(kernel, *args):
-    return subject_of(kernel.workload(*args), RECORD)
+def problem(kernel, *args):
+    return problem_of(kernel.workload(*args), RECORD)
 
 
 def rowwise(function, dtype=None):

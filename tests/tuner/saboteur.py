@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilecl.dsl.compiled import Argument, Launch
 from tilecl.dsl.schedule.space import Space
-from tilecl.tuner.workers import crew
+from tilecl.tuner.workers import pool
 from tilecl.tuner.workers.builder import Builder
 
 #: What a last launch does, with `y` at the output's first element. A builder's own trial launch has
@@ -28,15 +28,15 @@ DEEDS = {
 
 
 class Saboteur(Builder):
-    def generate(self, subject, config):
-        compiled = super().generate(subject, config)
-        default = config == Space(subject.program, subject.limits).default
+    def generate(self, problem, config):
+        compiled = super().generate(problem, config)
+        default = config == Space(problem.program, problem.limits).default
         deed = claim("default" if default else "other")
         if deed == "compiler hang":
             time.sleep(600)
         if deed == "compiler error":
             raise ZeroDivisionError("a bug")
-        return spoiled(subject.program, compiled, deed) if deed else compiled
+        return spoiled(problem.program, compiled, deed) if deed else compiled
 
 
 class Shipper(Builder):
@@ -82,4 +82,4 @@ def plant(monkeypatch, folder, deeds, victim="other"):
     for number, deed in enumerate(deeds):
         (folder / f"{victim}-{number:02}").write_text(deed)
     monkeypatch.setenv("SABOTAGE", str(folder))
-    monkeypatch.setattr(crew, "Builder", Saboteur)
+    monkeypatch.setattr(pool, "Builder", Saboteur)

@@ -6,7 +6,7 @@ import pytest
 
 import tilecl as tl
 from tests.tuner.kernels import like, rowwise, smooth
-from tilecl.tuner.placement import subject_of
+from tilecl.tuner.placement import problem_of
 from tilecl.tuner.trial.compare import Comparer, Difference
 from tilecl.tuner.trial.tolerance import Tolerance
 from tilecl.tuner.workers.builder import Builder
@@ -63,10 +63,10 @@ def timer():
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_right_configs_pass(timer, call):
     workload, builder = call(), Builder(0)
-    subject = subject_of(workload, tl.devices()[0]._record)
-    default = builder.build(subject, workload.space.default, ())
-    timer.establish(subject, builder.expect(subject, 500), default, timed=True)
-    other = builder.build(subject, workload.space.sample(np.random.default_rng(0)), ())
+    problem = problem_of(workload, tl.devices()[0]._record)
+    default = builder.build(problem, workload.space.default, ())
+    timer.establish(problem, builder.expect(problem, 500), default, timed=True)
+    other = builder.build(problem, workload.space.sample(np.random.default_rng(0)), ())
     assert timer.measure(other, 0.001, 1.0).time_us > 0
     # The timed runs have changed an updated argument, and every check must restore it.
     timer.recheck(default)

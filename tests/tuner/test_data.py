@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.tuner.kernels import RECORD, like, rowwise, smooth, subject
-from tilecl.tuner.placement import subject_of
+from tests.tuner.kernels import RECORD, like, problem, rowwise, smooth
+from tilecl.tuner.placement import problem_of
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.expectation import expect
 
@@ -18,15 +18,15 @@ def look_up(table, indices):
     return y
 
 
-def values(subject, number, recipe="signed"):
-    buffer = subject.program.buffers[number]
-    return data.make(subject, recipe)[buffer].at(np.arange(buffer.size)).reshape(buffer.shape)
+def values(problem, number, recipe="signed"):
+    buffer = problem.program.buffers[number]
+    return data.make(problem, recipe)[buffer].at(np.arange(buffer.size)).reshape(buffer.shape)
 
 
 def captured(kernel, *args):
     with tl.capture() as workloads:
         kernel(*args)
-    return subject_of(workloads[0], RECORD)
+    return problem_of(workloads[0], RECORD)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def captured(kernel, *args):
     ],
 )
 def test_other_data_is_tried_until_the_output_varies(function, dtype, recipe):
-    expectation = expect(subject(rowwise(function), like(200, 999, dtype=dtype)), 200)
+    expectation = expect(problem(rowwise(function), like(200, 999, dtype=dtype)), 200)
     assert expectation.recipe == recipe
     (sample,) = expectation.samples.values()
     assert np.isfinite(sample.values).all()
@@ -50,25 +50,25 @@ def test_other_data_is_tried_until_the_output_varies(function, dtype, recipe):
 
 
 def test_a_kernel_that_is_always_constant_still_gets_data():
-    expectation = expect(subject(rowwise(lambda x, k: tl.max(x, k) * 0), like(20, 9)), 200)
+    expectation = expect(problem(rowwise(lambda x, k: tl.max(x, k) * 0), like(20, 9)), 200)
     assert expectation.recipe == "signed"
 
 
 def test_a_huge_workload_needs_no_huge_array():
-    huge = subject(smooth, like(1 << 20, 1 << 20))
+    huge = problem(smooth, like(1 << 20, 1 << 20))
     (sample,) = expect(huge, 100).samples.values()
     assert sample.positions.max() == (1 << 40) - 1
     assert huge.bytes_moved == 8 << 40
 
 
 def test_sums_of_the_data_are_the_same_in_any_order():
-    x = values(subject(smooth, like(50, 500)), 0)
+    x = values(problem(smooth, like(50, 500)), 0)
     assert np.array_equal(np.cumsum(x * x[::-1], 1)[:, -1], np.sum(x * x[::-1], 1, np.float64))
 
 
 @pytest.mark.parametrize("dtype", ["float16", "uint8"])
 def test_the_extremes_of_repeating_data_are_at_its_end(dtype):
-    x = values(subject(smooth, like(3, data.PERIOD, dtype=dtype)), 0)
+    x = values(problem(smooth, like(3, data.PERIOD, dtype=dtype)), 0)
     assert np.array_equal(x[0], x[1])
     assert (x.argmin(), x.argmax()) == (x.size - 2, x.size - 1)
 
@@ -80,10 +80,10 @@ def test_recorded_indices_are_used_as_they_were():
 
 
 def test_other_indices_cover_what_they_index():
-    indices = values(subject(look_up, like(50_000), like(9000, dtype="int64")), 1)
+    indices = values(problem(look_up, like(50_000), like(9000, dtype="int64")), 1)
     assert 0 <= indices.min() < 500
     assert 49_500 < indices.max() < 50_000
 
 
 def test_only_the_bytes_that_are_read_count_as_moved():
-    assert subject(look_up, like(50_000), like(10, dtype="int64")).bytes_moved == 10 * (4 + 8 + 4)
+    assert problem(look_up, like(50_000), like(10, dtype="int64")).bytes_moved == 10 * (4 + 8 + 4)

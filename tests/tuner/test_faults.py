@@ -9,7 +9,7 @@ from tests.tuner import saboteur
 from tests.tuner.kernels import like, smooth, smoothing
 from tests.tuner.watching import stored_trials, workers_of
 from tilecl import tuner
-from tilecl.tuner.workers import crew
+from tilecl.tuner.workers import pool
 
 #: Each deed, the kind of fault that it is, and part of the reason.
 FAULTS = [
@@ -51,7 +51,7 @@ def test_each_fault_is_recorded_with_its_reason_and_the_search_goes_on(monkeypat
 @pytest.mark.parametrize(("deed", "limit"), [("hang", "RUN"), ("compiler hang", "BUILD")])
 def test_a_hang_costs_one_trial(monkeypatch, tmp_path, deed, limit):
     saboteur.plant(monkeypatch, tmp_path, [deed])
-    monkeypatch.setattr(crew, f"{limit}_SECONDS", 5.0)
+    monkeypatch.setattr(pool, f"{limit}_SECONDS", 5.0)
     (result,) = tuner.tune([smoothing()], trials=4)
     assert (result.status, result.trials, result.failures) == ("tuned", 4, {"hang": 1})
     assert workers_of() == []

@@ -65,7 +65,7 @@ def test_workers_of_a_kind_share_the_work_and_one_may_be_killed(cluster, tmp_pat
     def progress(event):
         events.append(event)
         if isinstance(event, tuner.Tried) and not killed:
-            # One device runs one search, so the other worker has not yet hired a crew.
+            # One device runs one search, so the other worker has not yet hired a pool.
             (busy,) = [worker for worker in workers if workers_of(worker.pid)]
             killed.extend(workers_of(busy.pid))
             busy.kill()

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.tuner.kernels import like, rowwise, subject
+from tests.tuner.kernels import like, problem, rowwise
 from tilecl.tuner.trial.tolerance import Tolerance, roundings
 
 
 def tolerance(function, terms=100, dtype="float32", result=None, interpreted=False):
-    program = subject(rowwise(function, result), like(1000, terms, dtype=dtype)).program
+    program = problem(rowwise(function, result), like(1000, terms, dtype=dtype)).program
     (output,) = program.results
     rounding = roundings(program, interpreted=interpreted)[output]
     return rounding.tolerance(np.ones(10, output.dtype), output.size)
@@ -66,7 +66,7 @@ def test_rounding_is_followed_through_a_narrow_temporary():
             y[i] = sums[i]
         return y
 
-    program = subject(twice, like(9, 9)).program
+    program = problem(twice, like(9, 9)).program
     rounding = roundings(program, interpreted=False)[program.results[0]]
     assert rounding.tolerance(np.ones(9, np.float32), 9).relative > 2**-10
 

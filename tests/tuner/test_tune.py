@@ -9,7 +9,7 @@ from tests.tuner.saboteur import Shipper
 from tests.tuner.watching import distinct, stored_trials, stored_winners, workers_of
 from tilecl import tuner
 from tilecl.runtime.store.database import Database
-from tilecl.tuner.workers import crew
+from tilecl.tuner.workers import pool
 
 
 def test_a_winner_is_stored_and_used_and_not_sought_twice(tmp_path, capsys):
@@ -54,14 +54,14 @@ def test_the_shortest_budget_tries_something_and_a_longer_one_goes_on():
 
 
 def test_builds_overlap_with_timing_as_on_a_gpu(monkeypatch):
-    init = crew.Crew.__init__
+    init = pool.WorkerPool.__init__
 
     def as_gpu(self, *arguments):
         init(self, *arguments)
         self.cpu = False
 
-    monkeypatch.setattr(crew.Crew, "__init__", as_gpu)
-    monkeypatch.setattr(crew, "Builder", Shipper)
+    monkeypatch.setattr(pool.WorkerPool, "__init__", as_gpu)
+    monkeypatch.setattr(pool, "Builder", Shipper)
     results = tuner.tune([smoothing(37), smoothing(38)], budget=[0.01, 1000], trials=6)
     assert [(result.status, result.failures) for result in results] == [("tuned", {})] * 2
     assert 2 <= results[0].trials <= results[1].trials == 6

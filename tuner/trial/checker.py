@@ -30,8 +30,8 @@ class Checker:
         first: Bound,
     ) -> None:
         self._memory, self._comparer, self._stopwatch = memory, comparer, stopwatch
-        program = memory.subject.program
-        self._contents = data.make(memory.subject, expectation.recipe)
+        program = memory.problem.program
+        self._contents = data.make(memory.problem, expectation.recipe)
         memory.fill(self._contents)
         self._run(first, POISONS[1])
 
@@ -68,7 +68,7 @@ class Checker:
 
     def _run(self, run: Bound, poison: int) -> float:
         regions = self._memory.regions
-        for buffer in self._memory.subject.program.written:
+        for buffer in self._memory.problem.program.written:
             if buffer.role == "argument":
                 regions[buffer].write(self._contents[buffer])
             else:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecl.dsl import dtypes, ir
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 
 #: A prime, so that a wrong index hardly ever lands on the same value.
 PERIOD = 131071
@@ -41,9 +41,9 @@ class Contents:
         return np.where(places < start, values, self.tail.take(places - start, mode="clip"))
 
 
-def make(subject: Subject, recipe: str) -> dict[ir.Buffer, Contents]:
+def make(problem: TuningProblem, recipe: str) -> dict[ir.Buffer, Contents]:
     """What each argument and table holds. Every process makes the same."""
-    program = subject.program
+    program = problem.program
     bounds, rarity = _index_bounds(program), 1 / _longest_reduction(program)
     made = {}
     for number, buffer in enumerate(program.buffers):
@@ -52,7 +52,7 @@ def make(subject: Subject, recipe: str) -> dict[ir.Buffer, Contents]:
         rng = np.random.default_rng(number)
         count = min(span(buffer), PERIOD)
         # Recorded values stay, unless they are all alike and have given a dull output.
-        sample = subject.samples.get(number)
+        sample = problem.samples.get(number)
         if buffer.role == "table":
             block = np.frombuffer(buffer.data, buffer.dtype)
         elif sample is not None and sample.size and (recipe == RECIPES[0] or np.ptp(sample)):

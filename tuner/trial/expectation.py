@@ -8,7 +8,7 @@ import numpy as np
 
 from tilecl.dsl.interpreter import Sample, interpret_sample
 from tilecl.tuner.trial import data
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 
 #: An output is dull if fewer of its values than this are finite and unlike the commonest.
 _LIVELY = 0.1
@@ -25,12 +25,12 @@ class Expectation:
     seconds: float
 
 
-def expect(subject: Subject, count: int) -> Expectation:
+def expect(problem: TuningProblem, count: int) -> Expectation:
     """Tries kinds of data until no output is mostly NaN or constant. If none does, the best."""
     start = time.perf_counter()
     tried: dict[str, dict[int, Sample]] = {}
     for recipe in data.RECIPES:
-        tried[recipe] = _interpret(subject, recipe, count)
+        tried[recipe] = _interpret(problem, recipe, count)
         lively = all(_liveliness(sample) >= _LIVELY for sample in tried[recipe].values())
         if lively or time.perf_counter() > start + _SECONDS:
             break
@@ -38,11 +38,11 @@ def expect(subject: Subject, count: int) -> Expectation:
     return Expectation(best, tried[best], time.perf_counter() - start)
 
 
-def _interpret(subject: Subject, recipe: str, count: int) -> dict[int, Sample]:
-    program = subject.program
-    contents = data.make(subject, recipe)
+def _interpret(problem: TuningProblem, recipe: str, count: int) -> dict[int, Sample]:
+    program = problem.program
+    contents = data.make(problem, recipe)
     arguments = [contents[buffer].at for buffer in program.buffers if buffer.role == "argument"]
-    samples = interpret_sample(program, arguments, subject.scalars, count)
+    samples = interpret_sample(program, arguments, problem.scalars, count)
     return {
         program.buffers.index(buffer): sample
         for buffer, sample in samples.items()

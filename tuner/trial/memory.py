@@ -14,7 +14,7 @@ from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import pages
 from tilecl.tuner.trial import data
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 
 _GUARD_BYTES = 16384
 #: As a float of any width this is huge, so that a read of it spoils a sum or a maximum.
@@ -115,16 +115,16 @@ class Region:
 class Memory:
     """A region for each buffer of a program."""
 
-    def __init__(self, queue: cl.CommandQueue, subject: Subject, copies: int) -> None:
-        self.queue, self.subject = queue, subject
+    def __init__(self, queue: cl.CommandQueue, problem: TuningProblem, copies: int) -> None:
+        self.queue, self.problem = queue, problem
         self.regions: dict[ir.Buffer, Region] = {}
         self._turns = itertools.count(1)
-        for number, buffer in enumerate(subject.program.buffers):
+        for number, buffer in enumerate(problem.program.buffers):
             width = SIZE[buffer.dtype]
             size = data.span(buffer) * width
             if buffer.role in ("argument", "output"):
                 first = -buffer.reach[0] * width if size else 0
-                skew = width if number in subject.misaligned else 0
+                skew = width if number in problem.misaligned else 0
                 self.regions[buffer] = Region(queue, buffer.name, size, copies, first, skew)
             else:
                 self.regions[buffer] = Region(queue, buffer.name, size)
@@ -170,16 +170,16 @@ class Bound:
         return events
 
     def _offset(self, number: int) -> Callable[[int], int]:
-        buffer = self._memory.subject.program.buffers[number]
+        buffer = self._memory.problem.program.buffers[number]
         region, width = self._memory.regions[buffer], SIZE[buffer.dtype]
         return lambda turn: (region.first + turn % region.copies * region.pitch) // width
 
     def _value(self, argument: Argument) -> cl.Buffer | np.generic:
-        subject = self._memory.subject
+        problem = self._memory.problem
         if argument.kind == "buffer":
-            return self._memory.regions[subject.program.buffers[argument.index]].memory
+            return self._memory.regions[problem.program.buffers[argument.index]].memory
         if argument.kind == "scratch":
             return self.scratch[argument.index].memory
-        stated = np.dtype(subject.program.scalars[argument.index].dtype)
-        value: np.generic = stated.type(subject.scalars[argument.index]).astype(argument.dtype)
+        stated = np.dtype(problem.program.scalars[argument.index].dtype)
+        value: np.generic = stated.type(problem.scalars[argument.index]).astype(argument.dtype)
         return value

@@ -17,7 +17,7 @@ from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation, expect
 from tilecl.tuner.trial.faults import Fault, describe
 from tilecl.tuner.trial.memory import Bound, Memory
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 
 
 @dataclass(frozen=True)
@@ -53,17 +53,17 @@ class Builder:
         self._last: _Program | None = None
         self._memory: Memory | None = None
 
-    def expect(self, subject: Subject, count: int) -> Expectation:
-        return expect(subject, count)
+    def expect(self, problem: TuningProblem, count: int) -> Expectation:
+        return expect(problem, count)
 
-    def generate(self, subject: Subject, config: Config) -> Compiled:
-        return compile_program(subject.program, subject.limits, config, subject.misaligned)
+    def generate(self, problem: TuningProblem, config: Config) -> Compiled:
+        return compile_program(problem.program, problem.limits, config, problem.misaligned)
 
-    def build(self, subject: Subject, config: Config, known: Collection[str]) -> Candidate:
+    def build(self, problem: TuningProblem, config: Config, known: Collection[str]) -> Candidate:
         """Generates a config's code, and builds it unless its hash is among the `known`."""
         start = time.perf_counter()
         try:
-            compiled = self.generate(subject, config)
+            compiled = self.generate(problem, config)
         except IllegalConfig as error:
             raise Fault("illegal", describe(error)) from None
         except Exception as error:
@@ -77,13 +77,13 @@ class Builder:
             (binary,) = cast(list[bytes], self._last.get_info(cl.program_info.BINARIES))
         return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
 
-    def rehearse(self, subject: Subject, compiled: Compiled) -> None:
+    def rehearse(self, problem: TuningProblem, compiled: Compiled) -> None:
         """Launches what was last built. A CPU's driver does most of its compiling only then."""
         if self._last is None:
             return
-        if self._memory is None or self._memory.subject is not subject:
+        if self._memory is None or self._memory.problem is not problem:
             self._memory = None  # frees the old before the new is made
-            self._memory = Memory(self._queue, subject, 1)
+            self._memory = Memory(self._queue, problem, 1)
         try:
             Bound(self._memory, compiled, self._last)(0)
             self._queue.finish()

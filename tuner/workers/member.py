@@ -1,4 +1,4 @@
-"""What runs on a Dask worker: one search at a time on its device, with a crew of its own."""
+"""What runs on a Dask worker: one search at a time on its device, with a pool of its own."""
 
 import pickle
 import socket
@@ -15,13 +15,13 @@ from tilecl.runtime.programs import cache_folder
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.tuner.job import News
 from tilecl.tuner.pipeline import search
-from tilecl.tuner.workers.crew import Crew
+from tilecl.tuner.workers.pool import WorkerPool
 
-#: How long a crew waits for the next search. Its coordinator may have been killed.
+#: How long a pool waits for the next search. Its coordinator may have been killed.
 _IDLE_SECONDS = 10.0
 
 _lock = threading.Lock()
-_idle: dict[Device, tuple[Crew, threading.Timer]] = {}
+_idle: dict[Device, tuple[WorkerPool, threading.Timer]] = {}
 
 
 def offer(wanted: int | str | None) -> tuple[str, DeviceRecord]:
@@ -36,8 +36,8 @@ def work(job: bytes, wanted: int | str | None, topic: str) -> bytes:
     device = find(wanted)
     all_news: list[News] = []
     with _sole_use(device), ExitStack() as on_leaving:
-        crew = on_leaving.enter_context(closing(_hire(device)))
-        for news in search(crew, pickle.loads(job)):
+        pool = on_leaving.enter_context(closing(_hire(device)))
+        for news in search(pool, pickle.loads(job)):
             if worker.state.tasks[key].state == "cancelled":
                 return b""
             if isinstance(news, list):
@@ -45,7 +45,7 @@ def work(job: bytes, wanted: int | str | None, topic: str) -> bytes:
                 worker.log_event(topic, message)
             all_news.append(news)
         on_leaving.pop_all()
-        _rest(device, crew)
+        _rest(device, pool)
     return pickle.dumps(all_news)
 
 
@@ -58,22 +58,22 @@ def _sole_use(device: Device) -> Any:
     return locket.lock_file(str(folder / f"{socket.gethostname()}-{name}"))
 
 
-def _hire(device: Device) -> Crew:
+def _hire(device: Device) -> WorkerPool:
     with _lock:
-        crew, alarm = _idle.pop(device, None) or (Crew(device), None)
+        pool, alarm = _idle.pop(device, None) or (WorkerPool(device), None)
     if alarm:
         alarm.cancel()
-    return crew
+    return pool
 
 
-def _rest(device: Device, crew: Crew) -> None:
+def _rest(device: Device, pool: WorkerPool) -> None:
     def dismiss() -> None:
         with _lock:
-            if _idle.get(device) == (crew, alarm):
+            if _idle.get(device) == (pool, alarm):
                 _idle.pop(device)[0].close()
 
     alarm = threading.Timer(_IDLE_SECONDS, dismiss)
     alarm.daemon = True
     with _lock:
-        _idle[device] = crew, alarm
+        _idle[device] = pool, alarm
     alarm.start()

@@ -15,7 +15,7 @@ from tilecl.tuner.trial.compare import Comparer
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Fault, describe
 from tilecl.tuner.trial.memory import Bound, Memory
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 from tilecl.tuner.workers.builder import Candidate
 
 _KEPT_PROGRAMS = 16
@@ -47,14 +47,14 @@ class Timer:
         return self._stopwatch.copy_gbps()
 
     def establish(
-        self, subject: Subject, expectation: Expectation, first: Candidate, timed: bool
+        self, problem: TuningProblem, expectation: Expectation, first: Candidate, timed: bool
     ) -> float:
         """Sets up a workload, with `first` as its reference. Gives the time of one run of that."""
         # The last workload's memory is freed before this one's is taken.
         for name in ("_memory", "_checker"):
             vars(self).pop(name, None)
-        copies = timing.copies(self._queue.device, subject.bytes_moved) if timed else 1
-        self._memory = Memory(self._queue, subject, copies)
+        copies = timing.copies(self._queue.device, problem.bytes_moved) if timed else 1
+        self._memory = Memory(self._queue, problem, copies)
         run = self._bind(first)
         self._checker = Checker(self._memory, self._comparer, self._stopwatch, expectation, run)
         # What the sample missed of an unwritten output shows under another poison.

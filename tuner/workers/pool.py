@@ -15,7 +15,7 @@ from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Fault
-from tilecl.tuner.trial.subject import Subject
+from tilecl.tuner.trial.problem import TuningProblem
 from tilecl.tuner.workers.builder import Builder, Candidate
 from tilecl.tuner.workers.process import Worker
 from tilecl.tuner.workers.timer import Measured, Timer
@@ -31,7 +31,7 @@ _SETUP_SECONDS = 600.0
 _LINGER_SECONDS = 4.0
 
 
-class Crew:
+class WorkerPool:
     """Calls that return a `Future` run in the background. A candidate's failure is a `Fault`."""
 
     def __init__(self, device: Device, builders: int | None = None) -> None:
@@ -40,22 +40,22 @@ class Crew:
         self.builders = min(builders or most, most)
         place = [found._cl for found in devices()].index(device._cl)
         self._timer = Worker(partial(Timer, place))
-        self._pool = [Worker(partial(Builder, place)) for _ in range(self.builders)]
+        self._builders = [Worker(partial(Builder, place)) for _ in range(self.builders)]
         self._idle: queue.SimpleQueue[Worker[Builder]] = queue.SimpleQueue()
         #: Builders at work, and when each began.
         self._busy: dict[Worker[Builder], float] = {}
         self._building = ThreadPoolExecutor(self.builders, "tilecl-build")
         self._timing = ThreadPoolExecutor(1, "tilecl-time")
         self._futures: list[Future[Any]] = []
-        self._setup: tuple[Subject, Expectation, Candidate, bool] | None = None
+        self._setup: tuple[TuningProblem, Expectation, Candidate, bool] | None = None
         self._reference_seconds = 0.0
-        for worker in self._pool:
+        for worker in self._builders:
             self._idle.put(worker)
 
     def close(self) -> None:
         for threads in (self._building, self._timing):
             threads.shutdown(wait=False, cancel_futures=True)
-        workers: list[Worker[Any]] = [self._timer, *self._pool]
+        workers: list[Worker[Any]] = [self._timer, *self._builders]
         # A GPU's driver takes its time over each process that ends.
         with ThreadPoolExecutor(len(workers)) as threads:
             threads.map(Worker.close, workers)
@@ -65,7 +65,7 @@ class Crew:
         if self._timer.running and not self.cpu:
             return  # a builder that was killed starts again when needed, while the others work
         start = time.perf_counter()
-        starts = [self._building.submit(w.start) for w in self._pool if not w.running]
+        starts = [self._building.submit(w.start) for w in self._builders if not w.running]
         if not self._timer.running:
             starts.append(self._timing.submit(self._timer.start))
         for future in starts:
@@ -82,32 +82,42 @@ class Crew:
             log.info("the copy speed is unknown: %s", fault)
             return None
 
-    def expect(self, subject: Subject, count: int) -> Future[Expectation]:
+    def expect(self, problem: TuningProblem, count: int) -> Future[Expectation]:
         """What the interpreter gives for about `count` elements of each output."""
-        return self._on_builder(lambda w: w.call(_SETUP_SECONDS, Builder.expect, subject, count))
+        return self._on_builder(lambda w: w.call(_SETUP_SECONDS, Builder.expect, problem, count))
 
     def build(
-        self, subject: Subject, config: Config, known: Collection[str] = (), *, vital: bool = False
+        self,
+        problem: TuningProblem,
+        config: Config,
+        known: Collection[str] = (),
+        *,
+        vital: bool = False,
     ) -> Future[Candidate]:
         """A config's program. A `vital` one gets all the time that it could need."""
 
         def work(worker: Worker[Builder]) -> Candidate:
             seconds = _SETUP_SECONDS if vital else BUILD_SECONDS
-            built = worker.call(seconds, Builder.build, subject, config, known)
+            built = worker.call(seconds, Builder.build, problem, config, known)
             if not self.cpu:
                 return built
             start = time.perf_counter()
             seconds = _SETUP_SECONDS if vital else self._patience(built)
-            worker.call(seconds, Builder.rehearse, subject, built.compiled)
+            worker.call(seconds, Builder.rehearse, problem, built.compiled)
             return replace(built, build_seconds=built.build_seconds + time.perf_counter() - start)
 
         return self._on_builder(work)
 
     def establish(
-        self, subject: Subject, expectation: Expectation, first: Candidate, *, timed: bool = True
+        self,
+        problem: TuningProblem,
+        expectation: Expectation,
+        first: Candidate,
+        *,
+        timed: bool = True,
     ) -> None:
         """Checks `first` against the interpreter, and makes it what others are checked against."""
-        self._setup = subject, expectation, first, timed
+        self._setup = problem, expectation, first, timed
         work = partial(self._timer.call, _SETUP_SECONDS, Timer.establish, *self._setup)
         self._reference_seconds = self._timing.submit(work).result() / 1e6
 

@@ -17,7 +17,7 @@ from tilecl.dsl.target import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class TuningProblem:
     """Buffers are named by their places in `program.buffers`."""
 
     program: ir.Program
@@ -55,8 +55,8 @@ class Subject:
 
 
 @lru_cache(maxsize=4)
-def _unpickled(pickled: bytes) -> Subject:
-    return Subject(*pickle.loads(pickled))
+def _unpickled(pickled: bytes) -> TuningProblem:
+    return TuningProblem(*pickle.loads(pickled))
 
 
 def _distinct(buffer: ir.Buffer) -> int:

@@ -1,23 +1,57 @@
-"""What the compiler hands to whoever runs a program: source text, and how to launch it."""
+"""What the compiler hands to whoever runs a program: source, a buffer table and a launch list.
 
-from dataclasses import dataclass
-from typing import Literal
+Calls, the tuner and the C export all read these, and nothing else of the compiler's.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from tilecl.dsl import dtypes, ir
 
 #: An argument or output is aligned when its first element lies at a multiple of this many bytes.
 ALIGNMENT = 16
+
+Role: TypeAlias = Literal["input", "updated", "output", "scratch", "table"]
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One row of the buffer table.
+
+    The caller provides an "input", which is only read, an "updated" argument and an "output".
+    "scratch" is any memory that lasts through the launches, and a "table" holds `data`.
+    """
+
+    name: str
+    role: Role
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    data: bytes = field(default=b"", repr=False)
+
+    @property
+    def given(self) -> bool:
+        """Whether the caller provides it. Only then may it start at an offset."""
+        return self.role not in ("scratch", "table")
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its elements, with no gaps."""
+        return math.prod(self.shape) * dtypes.SIZE[self.dtype]
 
 
 @dataclass(frozen=True)
 class Argument:
     """One argument of an OpenCL kernel.
 
-    A "buffer" is the memory of `program.buffers[index]`, an "offset" is the int64 position of
-    its first element in that memory, counted in elements, "scratch" is memory of
-    `scratch[index]` bytes, and a "scalar" is `program.scalars[index]`, passed as `dtype`.
-    Buffers that a launch writes overlap no others.
+    A "buffer" is the memory of row `index` of the buffer table, an "offset" is the int64
+    position of that row's first element in its memory, counted in elements, and a "scalar" is
+    run-time number `index`, passed as `dtype`. Buffers that a launch writes overlap no others.
     """
 
-    kind: Literal["buffer", "offset", "scratch", "scalar"]
+    kind: Literal["buffer", "offset", "scalar"]
     index: int
     name: str
     dtype: str
@@ -36,12 +70,37 @@ class Launch:
 
 @dataclass(frozen=True)
 class Compiled:
-    """One OpenCL program and its launches, in order. With nothing to compute, there are none.
-
-    `scratch` is the compiler's own; the program's temporaries are among its buffers.
-    """
+    """One OpenCL program and its launches, in order. With nothing to compute, there are none."""
 
     source: str
     options: tuple[str, ...]
+    #: In the order of `table_order`.
+    buffers: tuple[Slot, ...]
+    #: How many run-time numbers it takes: those of `Program.scalars`.
+    scalar_count: int
     launches: tuple[Launch, ...]
-    scratch: tuple[int, ...]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return sum(slot.nbytes for slot in self.buffers if slot.role == "scratch")
+
+
+def given(program: ir.Program) -> list[ir.Buffer]:
+    """The buffers that a caller provides: the arguments, then the results."""
+    return [*(buffer for buffer in program.buffers if buffer.role == "argument"), *program.results]
+
+
+def table_order(program: ir.Program, used: Iterable[ir.Buffer] = ()) -> list[ir.Buffer]:
+    """The given buffers, the program's others, then those of `used` that the compiler made."""
+    return list(dict.fromkeys([*given(program), *program.buffers, *used]))
+
+
+def slot_of(program: ir.Program, buffer: ir.Buffer) -> Slot:
+    roles: dict[str, Role] = {
+        "argument": "updated" if buffer in program.written else "input",
+        "output": "output",
+        "temporary": "scratch",
+        "table": "table",
+    }
+    role = roles[buffer.role]
+    return Slot(buffer.name, role, buffer.dtype, buffer.shape, buffer.strides, buffer.data)

@@ -6,7 +6,7 @@ from typing import Any
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.exactness import needs_exact_floats
-from tilecl.dsl.compiled import Argument, Compiled, Launch
+from tilecl.dsl.compiled import Argument, Compiled, Launch, slot_of, table_order
 from tilecl.dsl.lowering.code import Kernel, all_values
 from tilecl.dsl.lowering.kernels import lower
 from tilecl.dsl.opencl.library import Library, ptx_probe
@@ -41,16 +41,18 @@ def compile_program(
     library = Library(limits.ptx, limits.cpu)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
-    scratch: list[ir.Buffer] = []
+    used = (memory.buffer for _, kernel in kernels for memory in kernel.memories if memory.buffer)
+    rows = {buffer: row for row, buffer in enumerate(table_order(program, used))}
     sources, launches = [], []
     for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
         printer = KernelPrinter(kernel, library, exact)
         sources.append(printer.source(name, limits.state_group_size))
-        arguments = tuple(_arguments(program, kernel, printer, scratch))
+        arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
-    sizes = tuple(buffer.size * dtypes.SIZE[buffer.dtype] for buffer in scratch)
-    return Compiled(program_source(sources, library, exact), options, tuple(launches), sizes)
+    table = tuple(slot_of(program, buffer) for buffer in rows)
+    source = program_source(sources, library, exact)
+    return Compiled(source, options, table, len(program.scalars), tuple(launches))
 
 
 def _lowered(
@@ -76,18 +78,12 @@ def _options(planned: Sequence[Plan], limits: Target, exact: bool) -> tuple[str,
 
 
 def _arguments(
-    program: ir.Program, kernel: Kernel, printer: KernelPrinter, scratch: list[ir.Buffer]
+    program: ir.Program, kernel: Kernel, printer: KernelPrinter, rows: Mapping[ir.Buffer, int]
 ) -> Iterator[Argument]:
-    """A buffer that the program does not have is the compiler's own, and joins `scratch`."""
     for memory in kernel.memories:
-        name, buffer = printer.names[memory], memory.buffer
-        if buffer in program.buffers:
-            place = program.buffers.index(buffer)
-            yield Argument("buffer", place, name, memory.dtype)
+        if memory.buffer:
+            yield Argument("buffer", rows[memory.buffer], printer.names[memory], memory.dtype)
             if memory in printer.offsets:
-                yield Argument("offset", place, printer.offsets[memory], "int64")
-        elif buffer:
-            scratch += [buffer] * (buffer not in scratch)
-            yield Argument("scratch", scratch.index(buffer), name, memory.dtype)
+                yield Argument("offset", rows[memory.buffer], printer.offsets[memory], "int64")
     for scalar, value in kernel.scalars.items():
         yield Argument("scalar", program.scalars.index(scalar), printer.names[value], value.dtype)

@@ -19,6 +19,10 @@ class Target:
     vector_width: int = 1
     #: The largest vector type that the driver handles.
     max_vector_bytes: int = 128
+    #: The bytes of all the arguments of one kernel.
+    max_parameter_bytes: int = 1024
+    #: Whether it has 64-bit integers, which the embedded profile may lack.
+    int64: bool = True
     float64: bool = False
     int64_atomics: bool = False
     #: Whether -cl-fp32-correctly-rounded-divide-sqrt is allowed.

@@ -8,28 +8,16 @@ from typing import Any, TypeAlias
 
 import pyopencl as cl
 
-from tilecl.dsl import dtypes
-from tilecl.dsl.compiled import Argument, Compiled, Launch
+from tilecl.dsl.compiled import Compiled, Launch
 from tilecl.dsl.errors import IllegalConfig
-from tilecl.dsl.ir import Buffer, Program
-from tilecl.runtime import hardware, programs
+from tilecl.dsl.ir import Program
+from tilecl.runtime import binding, hardware, programs
 from tilecl.runtime.device import Device
 from tilecl.runtime.launching import launcher
 from tilecl.runtime.pool import Memory
 
 #: Picks a launch's arguments from a call's values.
 _Picker: TypeAlias = Callable[[list[Any]], Sequence[Any]]
-
-
-def given(program: Program) -> list[Buffer]:
-    """The buffers that a caller provides: the arguments, then the results."""
-    return [*(buffer for buffer in program.buffers if buffer.role == "argument"), *program.results]
-
-
-def scratch_sizes(program: Program, compiled: Compiled) -> list[int]:
-    """The bytes of each buffer that lives for one call: the compiler's, then the temporaries."""
-    temporaries = [buffer for buffer in program.buffers if buffer.role == "temporary"]
-    return [*compiled.scratch, *(b.size * dtypes.SIZE[b.dtype] for b in temporaries)]
 
 
 class TooWide(IllegalConfig):
@@ -44,16 +32,15 @@ class Executable:
     def __init__(self, device: Device, program: Program, compiled: Compiled) -> None:
         self.device, self.program, self.compiled = device, program, compiled
         self._pool = device._pool
-        self._scratch = scratch_sizes(program, compiled)
-        self._tables = [buffer for buffer in program.buffers if buffer.role == "table"]
+        self._own = [slot for slot in compiled.buffers if not slot.given]
         self._steps: list[tuple[cl.Kernel, _Picker, Callable[[], object]]] = []
         if compiled.launches:
             built = programs.build(device, compiled)
             self._lock = built.lock
-            for launch in compiled.launches:
+            for launch, places in zip(compiled.launches, binding.positions(compiled), strict=True):
                 kernel = built.kernels[launch.name]
                 _check_group(device, kernel, launch)
-                pick = _picker([self._position(argument) for argument in launch.arguments])
+                pick = _picker(list(places))
                 self._steps.append((kernel, pick, launcher(device._queue, kernel, launch)))
 
     def run(self, values: list[Any]) -> None:
@@ -61,9 +48,9 @@ class Executable:
         if not self._steps:
             return
         try:
-            for size in self._scratch:
-                values.append(self._pool.allocate(size))
-            values += self._constants
+            for slot, table in zip(self._own, self._tables, strict=True):
+                values.append(table or self._pool.allocate(slot.nbytes))
+            values.append(0)
             with self._lock:
                 for kernel, pick, enqueue in self._steps:
                     kernel.set_args(*pick(values))
@@ -72,28 +59,13 @@ class Executable:
             raise self.device._failure(error) from error
 
     @cached_property
-    def _constants(self) -> list[Memory | int]:
-        """The tables, and the offset of every buffer that the caller does not provide."""
+    def _tables(self) -> list[Memory | None]:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         context = self.device._context
-        return [*(cl.Buffer(context, flags, hostbuf=t.data or b"\0") for t in self._tables), 0]
-
-    def _position(self, argument: Argument) -> int:
-        """Where `run` has the value of a kernel's argument."""
-        provided = given(self.program)
-        scalars = 2 * len(provided)
-        scratch = scalars + len(self.program.scalars)
-        if argument.kind == "scalar":
-            return scalars + argument.index
-        if argument.kind == "scratch":
-            return scratch + argument.index
-        buffer = self.program.buffers[argument.index]
-        if buffer in provided:
-            return 2 * provided.index(buffer) + (argument.kind == "offset")
-        if argument.kind == "offset":
-            return -1
-        own = [b for b in self.program.buffers if b.role == "temporary"] + self._tables
-        return scratch + len(self.compiled.scratch) + own.index(buffer)
+        return [
+            cl.Buffer(context, flags, hostbuf=slot.data or b"\0") if slot.role == "table" else None
+            for slot in self._own
+        ]
 
 
 def _check_group(device: Device, kernel: cl.Kernel, launch: Launch) -> None:

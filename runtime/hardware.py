@@ -121,6 +121,8 @@ def _limits(device: cl.Device) -> Target:
         max_buffer_bytes=device.max_mem_alloc_size,
         vector_width=8 if narrow else max(device.native_vector_width_float, 1),
         max_vector_bytes=32 if narrow else 128,
+        max_parameter_bytes=device.max_parameter_size,
+        int64=device.profile != "EMBEDDED_PROFILE" or "cles_khr_int64" in extensions,
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,
         exact_divide=bool(rounding),

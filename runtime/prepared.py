@@ -10,7 +10,7 @@ from tilecl.runtime.calls import outputs
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.calls.entry import Entry
 from tilecl.runtime.device import Device
-from tilecl.runtime.executable import Executable, scratch_sizes
+from tilecl.runtime.executable import Executable
 from tilecl.runtime.store.records import Config
 
 Resolver: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
@@ -64,7 +64,7 @@ class Prepared(Entry):
     @property
     def temp_bytes(self) -> int:
         """The scratch memory that one call takes on the device."""
-        return sum(scratch_sizes(self._trace.program, self._compiled))
+        return self._compiled.scratch_bytes
 
     def __repr__(self) -> str:
         return f"<Prepared {self._trace.program.name}, {self.origin}, on {self._device.name}>"

@@ -57,7 +57,7 @@ def _with_kernels(device: Device, compiled: Compiled, program: hardware.Program)
     for launch in compiled.launches:
         kernels[launch.name] = cl.Kernel(program, launch.name)
         kernels[launch.name].set_scalar_arg_dtypes(
-            [None if a.kind in ("buffer", "scratch") else a.dtype for a in launch.arguments]
+            [None if a.kind == "buffer" else a.dtype for a in launch.arguments]
         )
     return Built(device._context, program, kernels)
 

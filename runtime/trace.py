@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tilecl.dsl.compiled import Compiled
+from tilecl.dsl.compiled import Compiled, given
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.errors import ArgumentError, IllegalConfig
 from tilecl.dsl.fingerprint import Fingerprint
@@ -14,7 +14,6 @@ from tilecl.dsl.listing import listing
 from tilecl.dsl.schedule.space import Space
 from tilecl.dsl.target import Target
 from tilecl.runtime.bounded import Lru
-from tilecl.runtime.executable import given
 from tilecl.runtime.signatures.keys import plain
 from tilecl.runtime.store.records import Config, WorkloadKey
 from tilecl.runtime.tensors.layout import Layout

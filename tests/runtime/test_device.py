@@ -28,6 +28,8 @@ def reported(name, kind, platform="OpenCL 3.0", **changes):
         "extensions": "",
         "host_unified_memory": True,
         "max_compute_units": 8,
+        "max_parameter_size": 1024,
+        "profile": "FULL_PROFILE",
         "max_clock_frequency": 1000,
         "max_work_group_size": 256,
         "max_work_item_sizes": [1024, 1024, 64],

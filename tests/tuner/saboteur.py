@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from tilecl.dsl.compiled import Argument, Launch
+from tilecl.dsl.compiled import Argument, Launch, table_order
 from tilecl.dsl.schedule.space import Space
 from tilecl.tuner.workers import pool
 from tilecl.tuner.workers.builder import Builder
@@ -56,7 +56,7 @@ def spoiled(program, compiled, deed):
     }}
     """
     arguments = tuple(
-        Argument(kind, program.buffers.index(buffer), buffer.name, "int64")
+        Argument(kind, table_order(program).index(buffer), buffer.name, "int64")
         for buffer in (program.buffers[0], program.results[0])
         for kind in ("buffer", "offset")
     )

@@ -9,7 +9,7 @@ import pyopencl as cl
 from pyopencl._cl import _Program
 
 from tilecl.dsl import ir
-from tilecl.dsl.compiled import Argument, Compiled
+from tilecl.dsl.compiled import Argument, Compiled, table_order
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import pages
@@ -145,7 +145,9 @@ class Bound:
 
     def __init__(self, memory: Memory, compiled: Compiled, program: _Program | None) -> None:
         self._memory = memory
-        self.scratch = [Region(memory.queue, "its scratch memory", n) for n in compiled.scratch]
+        self._rows = table_order(memory.problem.program)
+        made = compiled.buffers[len(self._rows) :]
+        self.scratch = [Region(memory.queue, "its scratch memory", slot.nbytes) for slot in made]
         for region in self.scratch:
             region.clear()
         self._launches = []
@@ -170,16 +172,15 @@ class Bound:
         return events
 
     def _offset(self, number: int) -> Callable[[int], int]:
-        buffer = self._memory.problem.program.buffers[number]
+        buffer = self._rows[number]
         region, width = self._memory.regions[buffer], SIZE[buffer.dtype]
         return lambda turn: (region.first + turn % region.copies * region.pitch) // width
 
     def _value(self, argument: Argument) -> cl.Buffer | np.generic:
         problem = self._memory.problem
         if argument.kind == "buffer":
-            return self._memory.regions[problem.program.buffers[argument.index]].memory
-        if argument.kind == "scratch":
-            return self.scratch[argument.index].memory
+            regions = [*(self._memory.regions[buffer] for buffer in self._rows), *self.scratch]
+            return regions[argument.index].memory
         stated = np.dtype(problem.program.scalars[argument.index].dtype)
         value: np.generic = stated.type(problem.scalars[argument.index]).astype(argument.dtype)
         return value

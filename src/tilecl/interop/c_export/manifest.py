@@ -75,13 +75,7 @@ class Entry:
         choice = dispatch.decide(call, device)
         unaligned = misaligned(trace, [buffer.offset for buffer in arguments])
         code = trace.compile(device.limits, choice.config, unaligned)
-        order = list(dict.fromkeys([*program.buffers[: len(arguments)], *program.results]))
-        order += [buffer for buffer in program.buffers if buffer not in order]
-        buffers = (
-            *arguments,
-            *map(_own, order[len(arguments) :]),
-            *(Buffer("partials", "scratch", "uint8", n, 0, (n,), (1,)) for n in code.scratch),
-        )
+        buffers = (*arguments, *map(_own, code.buffers[len(arguments) :]))
         scalars = zip(program.scalars, workload._scalars, strict=True)
         return cls(
             id=identifier,
@@ -94,8 +88,8 @@ class Entry:
             options=" ".join(code.options),
             buffers=buffers,
             scalars=tuple(_scalar(*pair) for pair in scalars),
-            launches=tuple(_launch(launch, program, order) for launch in code.launches),
-            scratch_bytes=sum(buffer.bytes for buffer in buffers if buffer.role == "scratch"),
+            launches=tuple(map(_launch, code.launches)),
+            scratch_bytes=code.scratch_bytes,
         )
 
 
@@ -109,11 +103,9 @@ def _argument(call: Call, place: int) -> Buffer:
     return Buffer(name, role, buffer.dtype, size, offset, buffer.shape, buffer.strides)
 
 
-def _own(buffer: ir.Buffer) -> Buffer:
-    role = "scratch" if buffer.role == "temporary" else buffer.role
-    size = buffer.size * dtypes.SIZE[buffer.dtype]
-    shape, strides = buffer.shape, buffer.strides
-    return Buffer(buffer.name, role, buffer.dtype, size, 0, shape, strides, buffer.data.hex())
+def _own(slot: compiled.Slot) -> Buffer:
+    shape, strides = slot.shape, slot.strides
+    return Buffer(slot.name, slot.role, slot.dtype, slot.nbytes, 0, shape, strides, slot.data.hex())
 
 
 def _scalar(scalar: ir.Scalar, value: ir.Number) -> Scalar:
@@ -121,13 +113,6 @@ def _scalar(scalar: ir.Scalar, value: ir.Number) -> Scalar:
     return Scalar(scalar.name, scalar.dtype, stored.tobytes().hex())
 
 
-def _launch(launch: compiled.Launch, program: ir.Program, order: list[ir.Buffer]) -> Launch:
-    def argument(each: compiled.Argument) -> Argument:
-        if each.kind == "scalar":
-            return Argument(each.name, "scalar", each.index)
-        if each.kind == "scratch":
-            return Argument(each.name, "buffer", len(order) + each.index)
-        return Argument(each.name, each.kind, order.index(program.buffers[each.index]))
-
-    arguments = tuple(map(argument, launch.arguments))
+def _launch(launch: compiled.Launch) -> Launch:
+    arguments = tuple(Argument(each.name, each.kind, each.index) for each in launch.arguments)
     return Launch(launch.name, arguments, launch.global_size, launch.local_size)

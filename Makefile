@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= $(VENV)/lowest
 
 # The sizes of the long runs.
 EXAMPLES ?= 300
@@ -10,7 +11,7 @@ SEED ?= 0
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint properties fuzz
+.PHONY: run test lint properties fuzz lowest
 
 # Tune a few real layers on the best device, then call one from a new process.
 run: $(VENV)/.has-package
@@ -35,6 +36,12 @@ properties: $(VENV)/.has-test
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.dsl.fuzz $(SEED) $(KERNELS)
 
+# The tests, in an environment of their own, with each `>=` of pyproject.toml held at its bound.
+lowest:
+	mkdir -p $(LOWEST)
+	grep -oE '"[^" ]+>=[0-9.]+' pyproject.toml | sed -E 's/^"//; s/(\[.*\])?>=/==/' > $(LOWEST)/pins.txt
+	$(MAKE) test VENV=$(LOWEST) PIP_ARGS="--constraint $(LOWEST)/pins.txt"
+
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
@@ -43,5 +50,5 @@ $(VENV)/.has-package: pyproject.toml | $(BIN)/python
 	touch $@
 
 $(VENV)/.has-test $(VENV)/.has-lint: $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet $(PIP_ARGS) --editable ".[$*]"
 	touch $@

@@ -15,6 +15,15 @@ class Target:
     #: Whether local memory is on the chip. Where it is not, staging gains nothing.
     fast_local: bool = True
     max_buffer_bytes: int = 1 << 28
+    #: Work-items that run in step: a warp or a wavefront. It is 1 on a CPU.
+    lanes: int = 32
+    #: The 32-bit registers that one work-item can have. On a CPU: its vector registers' lanes.
+    registers: int = 128
+    #: The 32-bit registers of one compute unit, and the work-items that it can hold at once.
+    unit_registers: int = 32768
+    unit_items: int = 1024
+    #: The size of a cache line.
+    line_bytes: int = 64
     #: Lanes of float32 in one of the device's vector registers.
     vector_width: int = 1
     #: The largest vector type that the driver handles.
@@ -25,6 +34,8 @@ class Target:
     int64: bool = True
     float64: bool = False
     int64_atomics: bool = False
+    #: Whether it has a fused multiply-add in hardware.
+    fma: bool = True
     #: Whether -cl-fp32-correctly-rounded-divide-sqrt is allowed.
     exact_divide: bool = False
     #: Whether to state reqd_work_group_size. NVIDIA needs it past 256 items; it slows Adreno.

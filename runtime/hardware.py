@@ -7,6 +7,7 @@ from tilecl.dsl.compiler import PTX_PROBE
 from tilecl.dsl.errors import DeviceError
 from tilecl.dsl.target import Target
 from tilecl.runtime import pocl
+from tilecl.runtime.drivers import families
 from tilecl.runtime.store.records import DeviceRecord
 
 Program = _Program
@@ -111,7 +112,12 @@ def _limits(device: cl.Device) -> Target:
     on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL
     narrow = pocl.lacks_wide_vectors(device)
     rounding = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+    width = 8 if narrow else max(device.native_vector_width_float, 1)
+    known = families.facts(device.vendor, device.name, device.opencl_c_version, cpu, width)
+    known["fma"] = bool(device.single_fp_config & cl.device_fp_config.FMA)
+    known["max_parameter_bytes"] = device.max_parameter_size
     return Target(
+        **known,
         cpu=cpu,
         compute_units=device.max_compute_units,
         max_group_size=device.max_work_group_size,
@@ -119,9 +125,8 @@ def _limits(device: cl.Device) -> Target:
         local_bytes=device.local_mem_size,
         fast_local=on_chip and not cpu and "mali" not in names,
         max_buffer_bytes=device.max_mem_alloc_size,
-        vector_width=8 if narrow else max(device.native_vector_width_float, 1),
+        vector_width=width,
         max_vector_bytes=32 if narrow else 128,
-        max_parameter_bytes=device.max_parameter_size,
         int64=device.profile != "EMBEDDED_PROFILE" or "cles_khr_int64" in extensions,
         float64="cl_khr_fp64" in extensions,
         int64_atomics="cl_khr_int64_base_atomics" in extensions,

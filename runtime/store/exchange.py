@@ -18,6 +18,7 @@ from tilecl.runtime.messages import warn
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File, locate
 from tilecl.runtime.store.records import Config, DeviceRecord, Winner, WorkloadKey
+from tilecl.runtime.store.rows import completed
 
 FORMAT = "tilecl winners"
 VERSION = 1
@@ -40,7 +41,9 @@ def _is_word(text: object) -> bool:
 
 def _possible_limits(stored: dict[str, Any]) -> Target:
     limits = _LIMITS.validate_json(json.dumps(stored), strict=True)
-    sizes = (limits.compute_units, limits.max_group_size, *limits.max_group_shape)
+    sizes: tuple[int, ...] = (limits.compute_units, limits.max_group_size, *limits.max_group_shape)
+    sizes += (limits.lanes, limits.registers, limits.unit_registers, limits.unit_items)
+    sizes += (limits.line_bytes,)
     numbers = [value for value in astuple(limits) if isinstance(value, int)]
     if min(*sizes, limits.vector_width) < 1 or min(numbers) < 0 or max(*sizes, *numbers) >= 2**63:
         raise ValueError("no device has such limits")
@@ -176,7 +179,10 @@ def _validated(document: dict[str, Any], source: str) -> list[Winner]:
                 place = list(keys)
         problem = first["msg"].removeprefix("Value error, ")
         raise StoreError(f"{source}: {', '.join(map(str, place))}: {problem}") from None
-    devices = {label: DeviceRecord(**dict(d), driver="") for label, d in export.devices.items()}
+    devices = {
+        label: completed(DeviceRecord(**dict(d), driver=""), document["devices"][label]["limits"])
+        for label, d in export.devices.items()
+    }
     for label, device in devices.items():
         if label != device.id:
             warn(f"{source}: device {label} has been edited, and is now another: {device.name!r}")

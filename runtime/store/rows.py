@@ -2,12 +2,13 @@
 
 import json
 import math
-from collections.abc import Sequence
-from dataclasses import asdict, fields
+from collections.abc import Collection, Sequence
+from dataclasses import asdict, fields, replace
 from functools import lru_cache
 from typing import Any, TypeAlias, TypeVar
 
 from tilecl.dsl.target import Target
+from tilecl.runtime.drivers import families
 from tilecl.runtime.store.records import Config, DeviceRecord, Search, Trial, Winner, WorkloadKey
 
 Row: TypeAlias = Sequence[Any]
@@ -88,9 +89,19 @@ def device(*row: Any) -> DeviceRecord:
     platform, vendor, name, c_version, units, limits, driver = row
     for text in (platform, vendor, name, c_version, driver):
         _typed(text, str)
-    return DeviceRecord(
-        platform, vendor, name, c_version, _typed(units, int), driver, _limits(limits)
+    stored = _mapping(limits)
+    identity = platform, vendor, name, c_version, _typed(units, int)
+    return completed(DeviceRecord(*identity, driver, _limits(stored)), stored)
+
+
+def completed(record: DeviceRecord, stored: Collection[str]) -> DeviceRecord:
+    """The record, with its family's facts for the limits that were not `stored`."""
+    limits = record.limits
+    known = families.facts(
+        record.vendor, record.name, record.c_version, limits.cpu, limits.vector_width
     )
+    missing = {name: value for name, value in known.items() if name not in stored}
+    return replace(record, limits=replace(limits, **missing))
 
 
 def winner(row: Row) -> Winner:
@@ -162,9 +173,8 @@ def _config(text: object) -> Config:
     return config
 
 
-def _limits(text: object) -> Target:
+def _limits(stored: dict[str, Any]) -> Target:
     """Fields that this release does not know are dropped, and missing ones take their defaults."""
-    stored = _mapping(text)
     values: dict[str, Any] = {}
     for limit in fields(Target):
         value = stored.get(limit.name, limit.default)

@@ -8,7 +8,8 @@ from tilecl.runtime.store.ranking import Versions
 from tilecl.runtime.store.records import OK, DeviceRecord, Trial, Winner, WorkloadKey
 
 GPU = DeviceRecord("Acme CL", "Acme", "Acme G1", "OpenCL C 1.2", 8, "1.0", Target())
-CPU = DeviceRecord("PoCL", "Chips", "Chip 9", "OpenCL C 1.2", 2, "3.1", Target(cpu=True))
+SCALAR_CPU = Target(cpu=True, lanes=1, registers=32, unit_registers=32, unit_items=1)
+CPU = DeviceRecord("PoCL", "Chips", "Chip 9", "OpenCL C 1.2", 2, "3.1", SCALAR_CPU)
 NOW = Versions("1")
 
 TRIALS = (

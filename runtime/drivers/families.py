@@ -1,0 +1,44 @@
+"""What is known of a family of devices by its name: facts that OpenCL has no query for.
+
+They also complete a stored record that lacks them. What a device does report overrides them.
+"""
+
+import re
+from typing import Any
+
+_NVIDIA = {
+    "lanes": 32,
+    "registers": 255,
+    "unit_registers": 65536,
+    "line_bytes": 128,
+    "max_parameter_bytes": 4352,
+}
+_AMD = {"registers": 256, "unit_registers": 131072, "unit_items": 2048}
+_MALI = {"registers": 64, "unit_registers": 32768, "unit_items": 1024}
+
+#: The first pattern that is found in "vendor name c_version", in lower case, gives the facts.
+_GPUS: dict[str, dict[str, Any]] = {
+    r"nvidia.*(\bt4g?\b|rtx 20[678]0|gtx 16|(quadro|titan) rtx)": _NVIDIA | {"unit_items": 1024},
+    r"nvidia.*(rtx|\b(a2|a10g?|a16|a40|l4|l20|l40s?|orin)\b)": _NVIDIA | {"unit_items": 1536},
+    r"nvidia": _NVIDIA | {"unit_items": 2048},
+    # The compute unit that RDNA reports is a work-group processor, with four SIMD units.
+    r"\bgfx1\d{3}|navi": _AMD | {"lanes": 32, "line_bytes": 128},
+    r"\bgfx9(0a|[45]\d)": _AMD | {"lanes": 64},
+    r"advanced micro|\bamd\b": _AMD | {"lanes": 64, "unit_registers": 65536, "unit_items": 2560},
+    # An execution unit has seven threads of 4 KiB, each of which runs 8, 16 or 32 work-items.
+    r"intel": {"lanes": 32, "registers": 128, "unit_registers": 7168, "unit_items": 224},
+    r"mali-g7[12]\b": _MALI | {"lanes": 4},
+    r"mali-g(52|76)\b": _MALI | {"lanes": 8},
+    r"mali": _MALI | {"lanes": 16},
+    r"adreno": {"lanes": 128, "fma": False},
+}
+
+
+def facts(vendor: str, name: str, c_version: str, cpu: bool, vector_width: int) -> dict[str, Any]:
+    """Values for fields of `Target`. An unknown GPU keeps the defaults."""
+    if cpu:
+        # AVX-512 and NEON have 32 vector registers, and AVX2 has 16.
+        registers = vector_width * (16 if vector_width == 8 else 32)
+        return {"lanes": 1, "registers": registers, "unit_registers": registers, "unit_items": 1}
+    text = f"{vendor} {name} {c_version}".lower()
+    return next((dict(known) for pattern, known in _GPUS.items() if re.search(pattern, text)), {})

@@ -83,6 +83,15 @@ def flag(name: str, value: Any) -> bool:
     return bool(value)
 
 
+def flag_or(name: str, value: Any, word: str) -> bool | str:
+    """A flag that has a third setting, `word`."""
+    if isinstance(value, str) and value.lower() == word:
+        return word
+    if not (isinstance(value, int) and value in (0, 1)):
+        raise refuse(name, value, f"True or False, or {word!r}")
+    return bool(value)
+
+
 def choice(name: str, value: object, choices: Sequence[str]) -> str:
     """The one of `choices` that `value` names, in any letter case."""
     for known in choices:

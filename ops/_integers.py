@@ -32,7 +32,7 @@ def by_channel(values: Any, channel: tl.Tile | None, dtype: str) -> tl.Tile | fl
     return array.item() if channel is None else tl.constant(array)[channel]
 
 
-def rounded_quotient(total: tl.Tile, count: tl.Tile, *, signed: bool) -> tl.Tile:
+def rounded_quotient(total: tl.Tile, count: tl.Tile | int, *, signed: bool) -> tl.Tile:
     """total / count, with halves rounded away from zero."""
     if not signed:
         return (total + count // 2) // count

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import tilecl as tl
@@ -27,7 +27,8 @@ class Slide:
     dilation: int
     before: int
     after: int
-    ceil_mode: bool
+    #: False, True or "keep", which keeps a last window that starts past the input.
+    ceil_mode: bool | str
 
     @property
     def reach(self) -> int:
@@ -40,7 +41,8 @@ class Slide:
         if not self.ceil_mode:
             return room // self.stride + 1
         last = -(-room // self.stride)
-        return last if last * self.stride >= self.before + extent else last + 1
+        dropped = self.ceil_mode != "keep" and self.cell(last, 0) >= extent
+        return last if dropped else last + 1
 
     def cell(self, step: Any, tap: Any) -> Any:
         """The input index under a tap, for ints or tiles."""
@@ -55,8 +57,8 @@ class Slide:
         return stop - first
 
     def misses(self, extent: int) -> bool:
-        """Whether some window has no input cell under it."""
-        steps = self.steps(extent)
+        """Whether some window has no input cell under it, other than one that "keep" adds."""
+        steps = replace(self, ceil_mode=bool(self.ceil_mode)).steps(extent)
         if self.cell(0, self.size - 1) < 0 or self.cell(steps - 1, 0) >= extent:
             return True
         if self.dilation <= extent:
@@ -93,9 +95,18 @@ class Window:
         return tuple(index)
 
     def count(self, at: Sequence[tl.Tile], shape: Sequence[int], padding: bool) -> tl.Tile:
-        """An average's divisor: the product of `Slide.count` over the axes."""
+        """The product of `Slide.count` over the axes."""
         first, *others = (s.count(at[s.axis], shape[s.axis], padding) for s in self.slides)
         return math.prod(others, start=first)
+
+    def unless_past(
+        self, at: Sequence[tl.Tile], shape: Sequence[int], value: tl.Tile, instead: float
+    ) -> tl.Tile:
+        """`value`, or `instead` for a window that starts past the input."""
+        for slide in self.slides:
+            if slide.ceil_mode == "keep":
+                value = tl.where(slide.cell(at[slide.axis], 0) < shape[slide.axis], value, instead)
+        return value
 
 
 def read_window(
@@ -114,7 +125,7 @@ def read_window(
     dilations = check.per_axis("dilation", dilation, rank, MAX_WINDOW)
     reaches = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
     pads = _read_padding(padding, extents, reaches, strides)
-    ceil = check.flag("ceil_mode", ceil_mode)
+    ceil = check.flag_or("ceil_mode", ceil_mode, "keep")
     window = Window(
         tuple(
             Slide(axis, sizes[i], strides[i], dilations[i], *pads[i], ceil)

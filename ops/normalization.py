@@ -10,17 +10,24 @@ _RANKS = range(1, check.MAX_RANK + 1)
 
 
 @tl.op(tensors=("x",))
-def softmax(x: tl.Operand, dim: int = -1) -> tl.Bound:
-    """exp(x) / the sum of exp(x) along the axis `dim`."""
-    check.tensor("x", x, check.FLOATS, ranks=_RANKS)
-    return _softmax.bind(x, check.axis("dim", dim, x.ndim), False)
+def softmax(x: tl.Operand, dim: int = -1, *, axis: int | None = None) -> tl.Bound:
+    """exp(x) / the sum of exp(x) along `axis`, which PyTorch calls `dim`."""
+    return _softmax.bind(x, _read_axis(x, dim, axis), False)
 
 
 @tl.op(tensors=("x",))
-def log_softmax(x: tl.Operand, dim: int = -1) -> tl.Bound:
-    """x - log(the sum of exp(x) along the axis `dim`)."""
+def log_softmax(x: tl.Operand, dim: int = -1, *, axis: int | None = None) -> tl.Bound:
+    """x - log(the sum of exp(x) along `axis`, which PyTorch calls `dim`)."""
+    return _softmax.bind(x, _read_axis(x, dim, axis), True)
+
+
+def _read_axis(x: tl.Operand, dim: object, axis: object) -> int:
     check.tensor("x", x, check.FLOATS, ranks=_RANKS)
-    return _softmax.bind(x, check.axis("dim", dim, x.ndim), True)
+    if axis is None:
+        return check.axis("dim", dim, x.ndim)
+    if dim != -1:
+        raise check.refuse("dim", dim, "left out, since axis is given and means the same")
+    return check.axis("axis", axis, x.ndim)
 
 
 @tl.kernel

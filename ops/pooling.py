@@ -19,7 +19,7 @@ def max_pool(
     padding: Padding = 0,
     *,
     dilation: check.Ints = 1,
-    ceil_mode: bool = False,
+    ceil_mode: bool | str = False,
     layout: str | None = None,
     activation: Activation = None,
     return_indices: bool = False,
@@ -30,12 +30,11 @@ def max_pool(
     one channel's spatial extent.
     """
     check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=RANKS, quantized=True)
-    return _max_pool.bind(
-        x,
-        _read_pool(x, window, stride, padding, dilation, ceil_mode, layout),
-        read_activation(activation, x.dtype, x.quant),
-        check.flag("return_indices", return_indices),
-    )
+    pool = _read_pool(x, window, stride, padding, dilation, ceil_mode, layout)
+    indexed = check.flag("return_indices", return_indices)
+    if indexed and pool.slides[0].ceil_mode == "keep":
+        raise check.refuse("return_indices", return_indices, "False with ceil_mode='keep'")
+    return _max_pool.bind(x, pool, read_activation(activation, x.dtype, x.quant), indexed)
 
 
 @tl.kernel
@@ -64,41 +63,43 @@ def avg_pool(
     padding: Padding = 0,
     *,
     dilation: check.Ints = 1,
-    ceil_mode: bool = False,
+    ceil_mode: bool | str = False,
     layout: str | None = None,
     activation: Activation = None,
-    count_include_pad: bool = False,
+    count_include_pad: bool | str = False,
 ) -> tl.Bound:
     """The mean of the input cells under each window. Integers round halves away from zero.
 
-    `count_include_pad` counts the stated padding as zeros, but never the overhang of `ceil_mode`.
+    `count_include_pad` counts the stated padding as zeros, and "window" also the overhang that
+    `ceil_mode` adds.
     """
     check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=RANKS, quantized=True)
     return _avg_pool.bind(
         x,
         _read_pool(x, window, stride, padding, dilation, ceil_mode, layout),
         read_activation(activation, x.dtype, x.quant),
-        check.flag("count_include_pad", count_include_pad),
+        check.flag_or("count_include_pad", count_include_pad, "window"),
     )
 
 
 @tl.kernel
-def _avg_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool) -> tl.View:
+def _avg_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool | str) -> tl.View:
     y = tl.empty(window.output_shape(x.shape), x.dtype, x.quant)
     cells, zero = math.prod(window.shape), zero_point(x) if include_pad else 0
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
         values = x.padded(zero)[window.cell(at, taps)]
-        count = window.count(at, x.shape, include_pad)
+        count = _divisor(window, at, x.shape, include_pad)
         if x.dtype.kind == "f":
             mean = tl.sum(values, taps) / count
         else:
-            count = count.astype(accumulator(cells * magnitude(x.dtype)))
-            total = tl.sum(values, taps, dtype=count.dtype)
-            if include_pad and any(slide.ceil_mode for slide in window.slides):
+            exact = accumulator(cells * magnitude(x.dtype))
+            count = count if isinstance(count, int) else count.astype(exact)
+            total = tl.sum(values, taps, dtype=exact)
+            if include_pad is True and any(slide.ceil_mode for slide in window.slides):
                 total -= (cells - count) * zero  # the overhang was read as padding
             mean = rounded_quotient(total, count, signed=x.dtype.kind == "i")
-        y[at] = activate(mean, bounds)
+        y[at] = activate(window.unless_past(at, x.shape, mean, zero_point(x)), bounds)
     return y
 
 
@@ -110,10 +111,10 @@ def l2_pool(
     padding: Padding = 0,
     *,
     dilation: check.Ints = 1,
-    ceil_mode: bool = False,
+    ceil_mode: bool | str = False,
     layout: str | None = None,
     activation: Activation = None,
-    count_include_pad: bool = False,
+    count_include_pad: bool | str = False,
 ) -> tl.Bound:
     """The root of the mean square under each window, with the divisor of `avg_pool`."""
     check.tensor("x", x, check.PORTABLE_FLOATS, ranks=RANKS)
@@ -121,19 +122,27 @@ def l2_pool(
         x,
         _read_pool(x, window, stride, padding, dilation, ceil_mode, layout),
         read_activation(activation, x.dtype),
-        check.flag("count_include_pad", count_include_pad),
+        check.flag_or("count_include_pad", count_include_pad, "window"),
     )
 
 
 @tl.kernel
-def _l2_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool) -> tl.View:
+def _l2_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool | str) -> tl.View:
     y = tl.empty(window.output_shape(x.shape), x.dtype)
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
         values = x.padded()[window.cell(at, taps)]
-        mean_square = tl.sum(values * values, taps) / window.count(at, x.shape, include_pad)
-        y[at] = activate(tl.sqrt(mean_square), bounds)
+        mean_square = tl.sum(values * values, taps) / _divisor(window, at, x.shape, include_pad)
+        y[at] = activate(window.unless_past(at, x.shape, tl.sqrt(mean_square), 0), bounds)
     return y
+
+
+def _divisor(
+    window: Window, at: tuple[tl.Tile, ...], shape: tuple[int, ...], include_pad: bool | str
+) -> tl.Tile | int:
+    if include_pad == "window":
+        return math.prod(window.shape)
+    return window.count(at, shape, bool(include_pad))
 
 
 def _read_pool(

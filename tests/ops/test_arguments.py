@@ -42,7 +42,10 @@ REFUSALS = [
     ("max_pool", (X, 2, 2, 2), {}, "padding is 2.*an input cell under every window"),
     ("max_pool", (X, 2), {"dilation": 0}, "dilation is 0.*from 1"),
     ("max_pool", (X, 2), {"layout": "NWC"}, "layout is 'NWC'.*'NCHW' or 'NHWC'"),
-    ("max_pool", (X, 2), {"ceil_mode": "no"}, "ceil_mode is 'no'.*True or False"),
+    ("max_pool", (X, 2), {"ceil_mode": "no"}, "ceil_mode is 'no'.*True or False.*'keep'"),
+    ("max_pool", (X, 2, 2, 2), {"ceil_mode": "keep"}, "padding is 2.*under every window"),
+    ("max_pool", (X, 2), {"ceil_mode": "keep", "return_indices": True}, "return_indices is True"),
+    ("avg_pool", (X, 2), {"count_include_pad": "all"}, "count_include_pad is 'all'.*'window'"),
     ("max_pool", (X, 2), {"activation": "gelu"}, "activation is 'gelu'.*'relu6'"),
     ("max_pool", (X, 2), {"activation": (2, 1)}, r"activation is \(2, 1\).*low <= high"),
     ("max_pool", (X, 2), {"activation": (0, np.nan)}, r"activation is \(0, nan\)"),
@@ -124,6 +127,8 @@ REFUSALS = [
     ("sigmoid", (like(3, dtype="int32"),), {}, "x's dtype is 'int32'.*float32"),
     ("gelu", (X, "fast"), {}, "approximate is 'fast'.*'tanh'"),
     ("softmax", (X, 4), {}, "dim is 4.*-4 to 3"),
+    ("softmax", (X,), {"axis": 4}, "axis is 4.*-4 to 3"),
+    ("log_softmax", (X, 1), {"axis": 2}, "dim is 1.*left out"),
     ("layer_norm", (X, 4), {}, r"normalized_shape is 4.*\(1, 4, 8, 8\)"),
     ("rms_norm", (X, 8, like(4)), {}, r"weight's shape is \(4,\).*\(8,\)"),
     ("quantize", (X, 0.5), {}, "quant is 0.5.*tl.Quant"),
@@ -176,6 +181,11 @@ def test_numpy_integers_lists_and_any_letter_case():
     assert ops.max_pool.infer(X, 3, 1, "Same", activation=[np.float32(0), 1])[0] == X.shape
     assert ops.local_response_norm.infer(X, np.int16(3), region="IN_MAP_2D")[0] == X.shape
     assert ops.sum.infer(X, np.array([0, -1]), keepdims=1)[0] == (1, 4, 8, 1)
+
+
+@pytest.mark.parametrize("op", [ops.softmax, ops.log_softmax])
+def test_axis_and_dim_mean_the_same(op):
+    assert op.workload(X, axis=1) == op.workload(X, dim=1) == op.workload(X, 1) != op.workload(X)
 
 
 def test_infer_does_no_work_that_grows_with_the_tensor():

@@ -100,5 +100,5 @@ def test_a_missing_extra_is_named(script, monkeypatch):
     monkeypatch.setitem(sys.modules, "tflite", None)
     for name in [name for name in sys.modules if name.startswith("tilecl.interop.tflite")]:
         monkeypatch.delitem(sys.modules, name)
-    with pytest.raises(tl.ArgumentError, match=r"pip install 'tilecl\[tflite\]'"):
+    with pytest.raises(tl.ArgumentError, match=r"pip install '\.\[tflite\]'"):
         targets.read([script("", "model.tflite")])

@@ -72,6 +72,8 @@ def read(
     for target in found:
         for node in target.model.skipped if target.model else ():
             note(f"{target.path}: skipped {node}")
+        for line in target.model.notes if target.model else ():
+            note(f"{target.path}: {line}")
         if not target.workloads:
             raise tl.ArgumentError(f"{target.path}: it has no layer that tilecl can run")
     return found

@@ -11,7 +11,8 @@ import tilecl as tl
 from tilecl.cli import options
 from tilecl.cli.output import FAILED, count, label, note, print_json, say
 from tilecl.interop import c_export
-from tilecl.interop.targets import distinct
+from tilecl.interop.script import MOST_VARIANTS
+from tilecl.interop.targets import distinct, variants
 from tilecl.runtime import dispatch
 from tilecl.runtime.store.records import DeviceRecord
 
@@ -56,7 +57,14 @@ def export(
     """
     options.use_database(context, db)
     record = options.any_device(context, device)
-    workloads = distinct(options.read(context, targets, dim))
+    found = options.read(context, targets, dim)
+    for target in found:
+        for workload in target.cut_short:
+            note(
+                f"{target.path}: left out {label(workload)} and later calls like it: "
+                f"{MOST_VARIANTS} that differ from it only in offsets or numbers are exported"
+            )
+    workloads = variants(found)
     records = {_placed(workload, device, record) for workload in workloads}
     if len(records) > 1:
         names = " and ".join(sorted(record.name for record in records))

@@ -35,11 +35,16 @@ class Model:
     skipped: tuple[Skipped, ...]
     #: The names of its symbolic dimensions.
     dims: frozenset[str] = frozenset()
+    #: Every call, in order. Those of one layer may differ in their offsets and run-time numbers.
+    calls: tuple[tl.Workload, ...] = ()
+    #: What the reader had to assume, for the user to see.
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(
         cls, calls: Iterable[tl.Workload], skipped: Iterable[Skipped], dims: Iterable[str] = ()
     ) -> Self:
         """Merges equal calls, in the order of their first appearance."""
+        calls = tuple(calls)
         layers = tuple(Layer(*item) for item in Counter(calls).items())
-        return cls(layers, tuple(skipped), frozenset(dims))
+        return cls(layers, tuple(skipped), frozenset(dims), calls)

@@ -1,28 +1,58 @@
 """Runs the user's Python as part of a command: a script, or a module that a campaign names."""
 
 import importlib
+import itertools
 import os
 import runpy
 import sys
 import threading
 import traceback
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import chdir, contextmanager, redirect_stdout
 from contextvars import copy_context
 from pathlib import Path
 from types import ModuleType
 
 import tilecl as tl
+from tilecl.runtime import scope
+from tilecl.runtime.calls.call import Call
 
 _STDOUT, _STDERR = 1, 2
+_runs = itertools.count()
+
+#: The most calls that are kept of one workload, since a loop may slide a slice without end.
+MOST_VARIANTS = 256
 
 
-def read(path: Path, arguments: Sequence[str] = ()) -> list[tl.Workload]:
-    """Runs a script as `__main__`, and gives the distinct calls that it made."""
-    script = path.resolve()
+class Calls:
+    """Hears a script's calls, and keeps each that differs in a workload, an offset or a constant.
+
+    The value of a kernel's `tl.Scalar` is no constant, and a warm call does not report it.
+    """
+
+    def __init__(self) -> None:
+        self.kept: list[tl.Workload] = []
+        self.cut_short: list[tl.Workload] = []
+        self._heard: defaultdict[Hashable, set[Hashable]] = defaultdict(set)
+        self._lock = threading.Lock()
+
+    def __call__(self, call: Call) -> None:
+        variant = str(call.signature), tuple(view._offset for view in call.operands)
+        with self._lock:
+            heard = self._heard[call.identity]
+            if variant not in heard and len(heard) <= MOST_VARIANTS:
+                heard.add(variant)
+                calls = self.kept if len(heard) <= MOST_VARIANTS else self.cut_short
+                calls.append(tl.Workload(call, call.target()))
+
+
+def read(path: Path, arguments: Sequence[str] = ()) -> Calls:
+    """Runs a script as `__main__`, and gives the calls that it made."""
+    script, calls = path.resolve(), Calls()
     with (
         _as_guest([script.parent], [str(path), *arguments]),
-        tl.capture() as workloads,
+        scope.changed(f"script {next(_runs)}", listeners=(*scope.current.get().listeners, calls)),
         _for_threads(),
     ):
         try:
@@ -34,9 +64,9 @@ def read(path: Path, arguments: Sequence[str] = ()) -> list[tl.Workload]:
         except Exception as error:
             problem = describe(error, script.parent)
             raise tl.ArgumentError(f"{path}: the script raised {problem}") from error
-    if not workloads:
+    if not calls.kept:
         raise tl.ArgumentError(f"{path}: the script calls no kernel and no op")
-    return list(workloads)
+    return calls
 
 
 @contextmanager

@@ -1,8 +1,9 @@
 """Reads the targets of a command: campaigns, scripts and models."""
 
 import importlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import tilecl as tl
@@ -16,9 +17,12 @@ _SUFFIXES = (".toml", ".py", ".onnx", ".tflite")
 @dataclass(frozen=True)
 class Target:
     path: Path
+    #: Equal ones may be among them, at other offsets or with other run-time numbers.
     workloads: tuple[tl.Workload, ...]
     #: A model file's layers with their counts, and the nodes that were skipped.
     model: Model | None = None
+    #: The workloads that a script called in more ways than are kept.
+    cut_short: tuple[tl.Workload, ...] = ()
 
 
 def read(
@@ -47,6 +51,19 @@ def distinct(targets: Sequence[Target]) -> list[tl.Workload]:
     return list(dict.fromkeys(workload for target in targets for workload in target.workloads))
 
 
+def variants(targets: Sequence[Target]) -> list[tl.Workload]:
+    """`distinct`, and then each call that differs from those only in offsets or run-time numbers.
+
+    They come last so that they change no other workload's id in an export.
+    """
+    found: dict[Hashable, tl.Workload] = {}
+    for workload in chain(distinct(targets), *(target.workloads for target in targets)):
+        offsets = tuple(view._offset for view in workload._call.operands)
+        # As text, a NaN equals itself and -0.0 differs from 0.0.
+        found.setdefault((workload, offsets, repr(workload._scalars)), workload)
+    return list(found.values())
+
+
 def _check(path: Path) -> None:
     try:
         path.open("rb").close()
@@ -61,12 +78,13 @@ def _read(path: Path, arguments: Sequence[str], dims: Mapping[str, int]) -> Targ
         case ".toml":
             return Target(path, tuple(campaign.read(path)))
         case ".py":
-            return Target(path, tuple(script.read(path, arguments)))
+            calls = script.read(path, arguments)
+            return Target(path, tuple(calls.kept), cut_short=tuple(calls.cut_short))
         case ".onnx":
             model = _read_model("onnx", path, dims)
         case _:
             model = _read_model("tflite", path)
-    return Target(path, tuple(layer.workload for layer in model.layers), model)
+    return Target(path, model.calls, model)
 
 
 def _read_model(extra: str, path: Path, *options: object) -> Model:
@@ -74,7 +92,7 @@ def _read_model(extra: str, path: Path, *options: object) -> Model:
         reader = importlib.import_module(f"tilecl.interop.{extra}_model")
     except ModuleNotFoundError as error:
         raise tl.ArgumentError(
-            f"{path}: reading it needs {error.name}: pip install 'tilecl[{extra}]'"
+            f"{path}: reading it needs {error.name}: in tilecl's folder, pip install '.[{extra}]'"
         ) from None
     model: Model = reader.read(path, *options)
     return model

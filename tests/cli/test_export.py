@@ -1,0 +1,72 @@
+"""An export holds every call of its targets, or says what it leaves out."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tilecl.interop import script
+
+ENTRY = """
+[[workload]]
+op = "{}"
+inputs = [{{ shape = [{}], dtype = "float32" }}]
+params = {{ {} }}
+"""
+SCRIPT = """
+import numpy as np
+import tilecl as tl
+from tilecl import ops
+
+x = tl.tensor(np.ones(18, "float32"))
+"""
+
+
+def exported(cli, name, text=None):
+    if text:
+        Path(name).write_text(text)
+    run = cli(f"export {name} -o out")
+    return json.loads(Path("out/manifest.json").read_text())["workloads"], run.err
+
+
+def offsets(entries):
+    return {entry["id"]: entry["buffers"][0]["offset"] for entry in entries}
+
+
+def test_slices_at_other_offsets_follow_the_distinct_workloads(cli):
+    bounds = [(0, 6), (6, 12), (0, 6), (1, 4), (8, 14)]
+    text = "".join(
+        ENTRY.format("strided_slice", 18, f"begin = [{a}], end = [{b}]") for a, b in bounds
+    )
+    entries, _ = exported(cli, "slices.toml", text)
+    assert offsets(entries) == {f"strided_slice_{n}": at for n, at in enumerate([0, 1, 6, 8])}
+
+
+def test_each_number_of_an_op_is_exported(cli):
+    campaign = "".join(ENTRY.format("add", 18, f"b = {b}") for b in (1.0, 2.0, 1.0))
+    calls = f"{SCRIPT}for b in 1.0, 2.0, 1.0: ops.add(x, b)"
+    for name, text in ("add.toml", campaign), ("add.py", calls):
+        entries, _ = exported(cli, name, text)
+        assert [entry["scalars"][0]["value"] for entry in entries] == ["0000803f", "00000040"]
+
+
+def test_a_script_that_slides_too_far_is_told(cli, monkeypatch):
+    text = f"{SCRIPT}for at in range(5): ops.strided_slice(x, [at], [at + 6])"
+    entries, said = exported(cli, "slide.py", text)
+    assert (list(offsets(entries).values()), said) == ([0, 1, 2, 3, 4], "")
+    monkeypatch.setattr(script, "MOST_VARIANTS", 3)
+    entries, said = exported(cli, "slide.py")
+    assert list(offsets(entries).values()) == [0, 1, 2]
+    assert said.count("left out strided_slice") == 1 and "begin=(3,)" in said
+
+
+def test_each_part_of_a_models_split_is_exported(cli):
+    onnx = pytest.importorskip("onnx")
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 21]>
+        parts (float[18] x) => (float[6] a, float[6] b, float[6] c) {
+            a, b, c = Split <num_outputs = 3> (x)
+        }
+    """)
+    onnx.save(model, "split.onnx")
+    assert list(offsets(exported(cli, "split.onnx")[0]).values()) == [0, 6, 12]

@@ -24,7 +24,9 @@ try:
 
     from tilecl.tuner.workers import member
 except ImportError as error:
-    raise ArgumentError("A cluster needs Dask: pip install 'tilecl[cluster]'.") from error
+    raise ArgumentError(
+        "A cluster needs Dask: in tilecl's folder, pip install '.[cluster]'."
+    ) from error
 
 
 CONNECT_SECONDS = 10

@@ -1,6 +1,6 @@
 """Classifies a picture with a trained ResNet-18, which runs whole on an OpenCL device.
 
-    pip install "tilecl[onnx]" torch==2.13.0 onnxscript safetensors huggingface_hub pillow
+    pip install ".[onnx]" torch==2.13.0 onnxscript safetensors huggingface_hub pillow
     python examples/models/classify.py PICTURE
 
 The weights are timm/resnet18.a1_in1k (Apache-2.0), from Ross Wightman's PyTorch Image Models.

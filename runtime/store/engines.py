@@ -72,4 +72,6 @@ def _postgres(server: Server) -> Engine:
         with explained(server, SQLAlchemyError, ValueError):
             return create_engine(url, pool_pre_ping=True)
     except ImportError:
-        raise fault(server, "needs a driver: pip install 'tilecl[postgres]'") from None
+        raise fault(
+            server, "needs a driver: in tilecl's folder, pip install '.[postgres]'"
+        ) from None

@@ -1,7 +1,7 @@
 """The benchmark's workloads: layers of published networks, in each layout and type."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -22,6 +22,8 @@ class Input:
     shape: tuple[int, ...]
     dtype: np.dtype
     quant: tl.Quant | None = None
+    #: Gives the block of values that fills it, from a generator and its size, where any won't do.
+    draw: Callable[[np.random.Generator, int], np.ndarray] | None = None
 
     @property
     def size(self) -> int:
@@ -38,6 +40,12 @@ class Case:
     #: Channels "first" or "last", where the layer runs in both.
     channels: str = ""
     multiply_adds: int = 0
+    #: Whether the result is stored into the first input.
+    in_place: bool = False
+
+    @property
+    def function(self) -> tl.Op | tl.Kernel:
+        return getattr(ops, self.op)
 
     @property
     def dtype(self) -> str:
@@ -49,7 +57,9 @@ class Case:
 
     @cached_property
     def output(self) -> Input:
-        return Input(*getattr(ops, self.op).infer(*self.arguments(self.inputs), **self.params))
+        if self.in_place:
+            return self.inputs[0]
+        return Input(*self.function.infer(*self.arguments(self.inputs), **self.params))
 
     @property
     def slices(self) -> tuple[slice, ...]:
@@ -63,7 +73,7 @@ class Case:
         return (list(tensors),) if self.op == "concatenate" else tuple(tensors)
 
     def workload(self) -> tl.Workload:
-        return getattr(ops, self.op).workload(*self.arguments(self.inputs), **self.params)
+        return self.function.workload(*self.arguments(self.inputs), **self.params)
 
 
 @dataclass(frozen=True)

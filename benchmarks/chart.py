@@ -1,12 +1,13 @@
 """The README's chart: how near tilecl and each peer come to the floor, layer by layer."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from benchmarks.figures import Line, Run, mean
+from benchmarks.figures import Line, mean, suite
 
 #: Each contender's label, colour and marker.
 _STYLES = {
@@ -18,12 +19,12 @@ _STYLES = {
 }
 
 
-def draw(run: Run, path: Path) -> None:
+def draw(lines: Sequence[Line], path: Path) -> None:
     """The suffix of `path` picks the format."""
-    lines = run.suite("layers")
+    lines = suite(lines, "layers")
     groups: dict[str, list[Line]] = {}
     for line in lines:
-        groups.setdefault(line.case.layer, []).append(line)
+        groups.setdefault(line.name.partition("/")[0], []).append(line)
     groups[f"all {len(lines)} workloads"] = lines
     places = [*range(len(groups) - 1), len(groups) - 0.5]
 
@@ -46,7 +47,7 @@ def draw(run: Run, path: Path) -> None:
     axes.tick_params(axis="y", length=0)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
-    figure.suptitle(f"Speed on {run.results.device}", fontweight="bold")
+    figure.suptitle(f"Speed on {lines[0].device}", fontweight="bold")
     # With no date and a fixed salt for its ids, the same results give the same file.
     with matplotlib.rc_context({"svg.hashsalt": "tilecl"}):
         figure.savefig(path, dpi=110, metadata={"Date": None})

@@ -32,7 +32,7 @@ class Expected:
     def error(self, values: np.ndarray) -> float:
         """The largest difference, as a share of that element's size plus the typical size."""
         wanted = self.values.astype(np.float64)
-        scale = np.abs(wanted) + np.sqrt(np.mean(wanted**2))
+        scale = np.abs(wanted) + (np.sqrt(np.mean(wanted**2)) or 1)
         errors = np.abs(values.astype(np.float64) - wanted) / scale
         # JSON has neither NaN nor infinity.
         return float(np.nan_to_num(errors, nan=1.0, posinf=1.0).max())
@@ -46,7 +46,9 @@ def blocks(case: Case) -> list[np.ndarray]:
     found = []
     for seed, tensor in enumerate(case.inputs):
         rng, size = np.random.default_rng(seed), min(tensor.size, BLOCK)
-        if tensor.dtype.kind == "f":
+        if tensor.draw:
+            block = tensor.draw(rng, tensor.size)
+        elif tensor.dtype.kind == "f":
             # Sums of squares must fit float16, but small values would leave an LRN nothing to do.
             block = rng.normal(0, 20 if case.op == "local_response_norm" else 0.4, size)
             block -= block.mean()  # or a long scan would drift out of float16's range

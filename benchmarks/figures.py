@@ -1,8 +1,8 @@
-"""What a run's times come to: each row's floor and best peer, and means over rows."""
+"""What a run's times come to: each workload's floor and best peer, and means over workloads."""
 
 import statistics
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from benchmarks import floor, plan
 from benchmarks.cases import Case
@@ -11,37 +11,40 @@ from benchmarks.results import Cell, Results
 
 @dataclass(frozen=True)
 class Line:
-    """A row with its cells. A figure is None where a time that it needs is missing."""
+    """One workload on one device. A figure is None where a time that it needs is missing."""
 
-    case: Case
-    cells: dict[str, Cell]
+    device: str
+    workload: str
+    op: str
     floor: float
-    #: The "budget" and "trials" of its search in each database.
-    searches: dict[str, dict[str, float]]
+    #: Microseconds, by contender.
+    times: Mapping[str, float]
+    #: What went wrong, by contender.
+    faults: Mapping[str, str] = field(default_factory=dict)
 
-    def us(self, contender: str) -> float | None:
-        """A wrong result of tilecl's has no time. A peer's has, which can only count against us."""
-        cell = self.cells.get(contender, {})
-        counts = cell.get("right") or contender in plan.PEERS
-        return cell["us"] if counts and plan.stands(self.case, contender, cell) else None
+    @property
+    def suite(self) -> str:
+        return self.workload.partition("/")[0]
+
+    @property
+    def name(self) -> str:
+        return self.workload.partition("/")[2]
 
     def speed(self, contender: str, other: str | None) -> float | None:
         """How many times as fast as `other` the contender is."""
-        ours, theirs = self.us(contender), other and self.us(other)
+        ours, theirs = self.times.get(contender), self.times.get(other)
         return theirs / ours if ours and theirs else None
 
     @property
     def best_peer(self) -> str | None:
-        return min(filter(self.us, plan.PEERS), key=self.us, default=None)
+        return min(filter(self.times.get, plan.PEERS), key=self.times.get, default=None)
 
-    @property
     def over_peer(self) -> float | None:
         return self.speed("tuned", self.best_peer)
 
-    def share(self, contender: str | None = "tuned") -> float | None:
+    def share(self, contender: str = "tuned") -> float | None:
         """Its speed as a share of the floor's."""
-        time = contender and self.us(contender)
-        return self.floor / time if time else None
+        return self.floor / self.times[contender] if contender in self.times else None
 
 
 Figure = Callable[[Line], float | None]
@@ -53,21 +56,25 @@ class Run:
     def __init__(self, results: Results) -> None:
         self.results = results
         rows = [row for row in plan.rows(results.divisor) if results.cells.get(row.key)]
-        copy, product = (Line(row.case, results.cells[row.key], 0, {}) for row in rows[:2])
-        self.bytes_per_us = floor.bytes_moved(copy.case) / _fastest(copy)
-        self.multiply_adds_per_us = product.case.multiply_adds / _fastest(product)
-        self.lines = [
-            Line(
-                row.case,
-                results.cells[row.key],
-                floor.floor_us(row.case, self.bytes_per_us, self.multiply_adds_per_us),
-                results.searches.get(row.key, {}),
-            )
-            for row in rows
-        ]
+        self.cases = {row.key: row.case for row in rows}
+        copy, product = rows[:2]
+        self.bytes_per_us = floor.bytes_moved(copy.case) / self._fastest(copy)
+        self.multiply_adds_per_us = product.case.multiply_adds / self._fastest(product)
+        self.lines = list(map(self._line, rows))
 
-    def suite(self, *names: str) -> list[Line]:
-        return [line for line in self.lines if line.case.suite in names]
+    def _fastest(self, row: plan.Row) -> float:
+        return min(_times(row.case, self.results.cells[row.key]).values())
+
+    def _line(self, row: plan.Row) -> Line:
+        case, cells = row.case, self.results.cells[row.key]
+        least = floor.floor_us(case, self.bytes_per_us, self.multiply_adds_per_us)
+        faults = {name: why for name, cell in cells.items() if (why := _fault(case, name, cell))}
+        device = self.results.device
+        return Line(device, row.key, case.op, round(least, 3), _times(case, cells), faults)
+
+
+def suite(lines: Iterable[Line], *names: str) -> list[Line]:
+    return [line for line in lines if line.suite in names]
 
 
 def known(lines: Iterable[Line], figure: Figure) -> list[float]:
@@ -79,5 +86,24 @@ def mean(lines: Iterable[Line], figure: Figure) -> float | None:
     return statistics.geometric_mean(values) if values else None
 
 
-def _fastest(line: Line) -> float:
-    return min(filter(None, map(line.us, line.cells)))
+def over_plain(lines: Iterable[Line]) -> Figure:
+    """A cliff's height: its time for each multiply-add, over that of the plain product."""
+    plain = mean((x for x in lines if x.name == "plain/float32"), lambda x: x.share("default"))
+    return lambda line: plain and line.share("default") and plain / line.share("default")
+
+
+def _times(case: Case, cells: Mapping[str, Cell]) -> dict[str, float]:
+    """A wrong result of tilecl's has no time. A peer's has, which can only count against us."""
+    return {
+        name: cell["us"]
+        for name, cell in cells.items()
+        if plan.stands(case, name, cell) and (cell["right"] or name in plan.PEERS)
+    }
+
+
+def _fault(case: Case, contender: str, cell: Cell) -> str | None:
+    if "failed" in cell:
+        return cell["failed"]
+    if not cell["right"]:
+        return f"off by {cell['error']:.2%}"
+    return None if plan.stands(case, contender, cell) else f"ran the {cell['origin']} config"

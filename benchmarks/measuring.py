@@ -12,18 +12,19 @@ from pathlib import Path
 
 import pyopencl as cl
 
-from benchmarks import plan
+from benchmarks import hardware, plan
 from benchmarks.data import Expected
 from benchmarks.floor import bytes_moved
 from benchmarks.plan import PEERS, Row
 from benchmarks.results import Cell, Results
 from benchmarks.timing import Task
 from benchmarks.workers import Failed, Worker, team_size
-from tilecl.runtime import hardware
-from tilecl.tuner.timing import copies
 
 #: On a GPU a lap moves this much, so that it outlasts the host's one call that queues it.
 _LAP_BYTES, _MOST_SETS = 1 << 30, 8
+_MOST_COPIES = 256
+#: With this many multiply-adds for each byte, a warm cache gains a case nothing.
+_COMPUTE_BOUND = 750
 #: How long a worker may take over one compile, and over one measurement.
 _GPU_SECONDS, _CPU_SECONDS = (100, 30), (300, 300)
 #: A CPU's speed drifts from second to second, so there the contenders take turns.
@@ -47,7 +48,7 @@ class Bench(ExitStack):
         self, rows: Sequence[Row], device: cl.Device, folder: Path, round_seconds: float
     ) -> None:
         super().__init__()
-        self._gpu = not hardware.is_cpu(device)
+        self._gpu = hardware.is_gpu(device)
         self._compile_seconds, self._measure_seconds = _GPU_SECONDS if self._gpu else _CPU_SECONDS
         self._jobs = []
         for row in rows:
@@ -67,10 +68,10 @@ class Bench(ExitStack):
         for peer in PEERS:
             queues[peer] = deque(job for job in self._jobs if peer in job.row.contenders)
         threads = self.enter_context(ThreadPoolExecutor(64))
-        shifts = {}
+        shifts, alone = {}, not queues["torch.compile"]
         for library, queue in queues.items():
             deadline = start + (math.inf if library == "tilecl" else seconds)
-            for _ in range(min(team_size(library, self._gpu), len(queue))):
+            for _ in range(min(team_size(library, self._gpu, alone), len(queue))):
                 worker = self.enter_context(closing(Worker(library, self._gpu, lock)))
                 shift = threads.submit(self._work, library, worker, queue, deadline, results)
                 shifts.setdefault(library, []).append(shift)
@@ -127,8 +128,9 @@ def typical(turns: Sequence[Cell]) -> Cell:
 
 def _sets(row: Row, device: cl.Device) -> int:
     """Enough sets of tensors to total four times the last-level cache."""
-    if row.case.suite == "batch1":
-        return 1
     size = bytes_moved(row.case)
-    least = 1 if hardware.is_cpu(device) else min(math.ceil(_LAP_BYTES / size), _MOST_SETS)
-    return max(copies(device, size), least)
+    if row.case.suite == "batch1" or row.case.multiply_adds > _COMPUTE_BOUND * size:
+        return 1
+    least = min(math.ceil(_LAP_BYTES / size), _MOST_SETS) if hardware.is_gpu(device) else 1
+    total = min(4 * hardware.cache_bytes(device), device.global_mem_size // 4)
+    return max(min(math.ceil(total / size), _MOST_COPIES), least)

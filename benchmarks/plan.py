@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from benchmarks import kernels
 from benchmarks.cases import LAYERS, Case, Input, cases, layer_case
 from benchmarks.results import Cell
 
@@ -23,6 +24,7 @@ _SUITE_PEERS = {
     "scans": PEERS[:1],
     "matmul": PEERS[:1],
     "conv2d": PEERS[:1],
+    "kernels": PEERS[:2],
 }
 
 _SEEDED = (
@@ -44,6 +46,9 @@ class Row:
     def key(self) -> str:
         return f"{self.case.suite}/{self.case.name}"
 
+    def without(self, contenders: Container[str]) -> "Row":
+        return replace(self, contenders=tuple(c for c in self.contenders if c not in contenders))
+
 
 def library(contender: str) -> str:
     return contender if contender in PEERS else "tilecl"
@@ -62,7 +67,9 @@ def rows(divisor: int) -> list[Row]:
     """Everything that can be measured, with every peer that has a form of it."""
     found = [
         Row(case, ("default", "tuned", *_SUITE_PEERS.get(case.suite, ())), ("tuned",))
-        for case in cases(divisor)
+        if case.suite != "cliffs"
+        else Row(case, ("default",))
+        for case in (*cases(divisor), *kernels.cases(divisor))
     ]
     for row in [row for row in found if row.case.suite == "layers"]:
         case = row.case

@@ -4,11 +4,11 @@ python -m benchmarks.report FOLDER/results.json [--chart FILE.svg] [--recorded P
 """
 
 import argparse
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from benchmarks import chart, floor, plan, recorded
-from benchmarks.figures import Figure, Line, Run, known
+from benchmarks import chart, floor, recorded, table
+from benchmarks.figures import Figure, Line, Run, known, over_plain, suite
 from benchmarks.results import Results
 from benchmarks.targets import PERCENT, TARGETS, TIMES, TUNED_SUITES, seed_gap
 
@@ -22,6 +22,8 @@ _TITLES = {
     "scans": "Scans",
     "matmul": "Matrix product",
     "conv2d": "ResNet-50's convolutions",
+    "kernels": "Users' kernels",
+    "cliffs": "Cliffs",
     "batch1": "Batch 1, with the host's time",
     "nearest": "The nearest shape's config",
     "seeds": "Two seeds",
@@ -41,7 +43,7 @@ _NAMES = {
 _USUAL: list[tuple[str, Figure, str]] = [
     ("Floor", lambda line: line.floor, "{:,.0f}"),
     ("Of the floor", Line.share, PERCENT),
-    ("Over the best peer", lambda line: line.over_peer, TIMES),
+    ("Over the best peer", Line.over_peer, TIMES),
 ]
 _RATIOS = {
     "batch1": [("Time over PyTorch's", lambda line: line.speed("pytorch", "default"), TIMES)],
@@ -51,12 +53,13 @@ _RATIOS = {
 
 
 def markdown(run: Run) -> str:
-    parts = [f"## {run.results.device}", _setting(run), _summary(run), _memory(run)]
-    parts += _listed("Losses", _losses(run))
-    parts += _listed("Failed or inexact", _faults(run))
-    for suite, title in _TITLES.items():
-        if lines := run.suite(suite):
-            parts += [f"### {title}", _budgets(lines), _times(suite, lines)]
+    lines = run.lines
+    parts = [f"## {run.results.device}", _setting(run), summary(lines, run.results.gpu)]
+    parts += [_memory(run), *_listed("Losses", losses(lines))]
+    parts += _listed("Failed or inexact", faults(lines))
+    for name, title in _TITLES.items():
+        if chosen := suite(lines, name):
+            parts += [f"### {title}", _budgets(run.results, chosen), times(chosen)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -76,14 +79,14 @@ def _setting(run: Run) -> str:
     )
 
 
-def _summary(run: Run) -> str:
+def summary(measured: Sequence[Line], gpu: bool) -> str:
     rows = []
     for target in TARGETS:
-        lines = list(filter(target.covers, run.lines))
+        lines = list(filter(target.covers, measured))
         if not (values := known(lines, target.figure)):
             continue
         value = target.combine(values)
-        goal = target.gpu if run.results.gpu else target.cpu
+        goal = target.gpu if gpu else target.cpu
         result, verdict = target.form.format(value), ["", ""]
         if goal is not None:
             met = value <= goal if target.at_most else value >= goal
@@ -95,12 +98,13 @@ def _summary(run: Run) -> str:
             ]
         count = f"{len(values)}" + f" of {len(lines)}" * (len(values) < len(lines))
         rows.append([target.title, count, result, *verdict])
-    return _table(["Measure", "Workloads", "Result", "Target", "Met"], rows)
+    return markdown_table(["Measure", "Workloads", "Result", "Target", "Met"], rows)
 
 
 def _memory(run: Run) -> str:
-    cells = [(line, line.cells.get("tuned", {})) for line in run.suite(*TUNED_SUITES)]
-    sizes = [(cell["temp_bytes"], line.case) for line, cell in cells if "temp_bytes" in cell]
+    keys = [line.workload for line in suite(run.lines, *TUNED_SUITES)]
+    cells = [(run.cases[key], run.results.cell(key, "tuned")) for key in keys]
+    sizes = [(cell["temp_bytes"], case) for case, cell in cells if "temp_bytes" in cell]
     if not sizes:
         return ""
     without = sum(size == 0 for size, _ in sizes)
@@ -112,62 +116,56 @@ def _memory(run: Run) -> str:
     return text
 
 
-def _losses(run: Run) -> str:
-    lost = [line for line in run.suite(*TUNED_SUITES) if round(line.over_peer or 1, 2) < 1]
+def losses(lines: Sequence[Line], below: float = 1) -> str:
+    lost = [line for line in suite(lines, *TUNED_SUITES) if round(line.over_peer() or 1, 2) < below]
     rows = [
-        [line.case.name, _NAMES[line.best_peer], TIMES.format(line.over_peer)]
-        for line in sorted(lost, key=lambda line: line.over_peer)
+        [line.name, _NAMES[line.best_peer], TIMES.format(line.over_peer())]
+        for line in sorted(lost, key=Line.over_peer)
     ]
-    return _table(["Workload", "Faster peer", "tilecl's speed over it"], rows)
+    return markdown_table(["Workload", "Faster peer", "tilecl's speed over it"], rows)
 
 
-def _faults(run: Run) -> str:
-    def faults() -> Iterator[list[str]]:
-        for line in run.lines:
-            for name, cell in line.cells.items():
-                if "failed" in cell:
-                    fault = cell["failed"].replace("|", "\\|")
-                elif not cell["right"]:
-                    fault = f"off by {cell['error']:.2%}"
-                elif not line.us(name):
-                    fault = f"ran the {cell['origin']} config"
-                else:
-                    continue
-                yield [f"{line.case.suite}/{line.case.name}", _NAMES[name], fault]
-
-    return _table(["Workload", "Contender", "Fault"], faults())
+def faults(lines: Sequence[Line]) -> str:
+    rows = [
+        [line.workload, _NAMES[name], fault.replace("|", "\\|")]
+        for line in lines
+        for name, fault in line.faults.items()
+    ]
+    return markdown_table(["Workload", "Contender", "Fault"], rows)
 
 
-def _budgets(lines: Sequence[Line]) -> str:
-    budgets = sorted({search["budget"] for line in lines for search in line.searches.values()})
+def _budgets(results: Results, lines: Sequence[Line]) -> str:
+    searches = [s for line in lines for s in results.searches.get(line.workload, {}).values()]
+    budgets = sorted({search["budget"] for search in searches})
     if not budgets:
         return ""
     span = " to ".join(f"{budget:g}" for budget in sorted({budgets[0], budgets[-1]}))
     return f"Each was tuned for {span} s."
 
 
-def _times(suite: str, lines: Sequence[Line]) -> str:
-    names = _NAMES | ({"tuned": "Nearest"} if suite == "nearest" else {})
-    order = "default", *plan.SEEDS, *plan.PEERS
-    form = "{:,.1f}" if suite in ("batch1", "seeds") else "{:,.0f}"
-    columns = [(names[name], lambda line, name=name: line.us(name), form) for name in order]
-    columns = [column for column in columns + _RATIOS.get(suite, _USUAL) if known(lines, column[1])]
+def times(lines: Sequence[Line]) -> str:
+    """The table of one suite's lines."""
+    kind = lines[0].suite
+    names = _NAMES | ({"tuned": "Nearest"} if kind == "nearest" else {})
+    form = "{:,.1f}" if kind in ("batch1", "seeds") else "{:,.0f}"
+    columns = [(names[c], lambda line, c=c: line.times.get(c), form) for c in table.CONTENDERS]
+    ratios = _RATIOS | {"cliffs": [("Time over the plain product's", over_plain(lines), TIMES)]}
+    columns = [column for column in columns + ratios.get(kind, _USUAL) if known(lines, column[1])]
     rows = [
-        [line.case.name, *(_shown(figure(line), form) for _, figure, form in columns)]
-        for line in lines
+        [line.name, *(_shown(figure(line), form) for _, figure, form in columns)] for line in lines
     ]
-    return _table(["Workload", *(heading for heading, _, _ in columns)], rows)
+    return markdown_table(["Workload", *(heading for heading, _, _ in columns)], rows)
 
 
 def _shown(value: float | None, form: str) -> str:
     return "" if value is None else form.format(value)
 
 
-def _listed(title: str, table: str) -> list[str]:
-    return [f"### {title}", table] if table else []
+def _listed(title: str, text: str) -> list[str]:
+    return [f"### {title}", text] if text else []
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def markdown_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     """Nothing, if there are no rows."""
     body = [f"| {' | '.join(row)} |" for row in rows]
     rule = "|---|" + "--:|" * (len(headings) - 1)
@@ -186,7 +184,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     run = Run(results)
     print(markdown(run))
     if options.chart:
-        chart.draw(run, options.chart)
+        chart.draw(run.lines, options.chart)
 
 
 if __name__ == "__main__":

@@ -3,28 +3,31 @@
     python -m benchmarks.run FOLDER [REGEX[=SECONDS] ...]
 
 A workload's name starts with its suite, as in layers/c3d_pool2/last/float32. FOLDER holds the
-run's databases and results.json, and the same command resumes from them. TILECL_DEVICE picks the
-device.
+run's databases and results.json, and the same command resumes from them. It also gets the times as
+results.csv. TILECL_DEVICE picks the device.
 """
 
 import argparse
 import math
 import os
 import re
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import pyopencl as cl
+
 import tilecl as tl
-from benchmarks import plan, workers
+from benchmarks import hardware, plan, table, workers
 from benchmarks.cases import CPU_DIVISOR
+from benchmarks.figures import Run
 from benchmarks.measuring import Bench
 from benchmarks.plan import Row
 from benchmarks.results import Cell, Results
 from benchmarks.timing import CPU_ROUND, GPU_ROUND
 from tilecl import tuner
-from tilecl.runtime import hardware
 
 
 def tune(chosen: Sequence[tuple[Row, float]], database: str, results: Results, path: Path) -> None:
@@ -60,13 +63,13 @@ def tune(chosen: Sequence[tuple[Row, float]], database: str, results: Results, p
 
 def measure(
     rows: Sequence[Row],
-    device: tl.Device,
+    device: cl.Device,
     results: Results,
     path: Path,
     compile_limit: float,
     round_seconds: float,
 ) -> None:
-    with Bench(rows, device._cl, path.parent, round_seconds) as bench:
+    with Bench(rows, device, path.parent, round_seconds) as bench:
         bench.compile(results, compile_limit)
         start = time.monotonic()
         for row, cells in bench.measure():
@@ -108,6 +111,9 @@ def _parser() -> argparse.ArgumentParser:
     add("patterns", nargs="*", metavar="REGEX[=SECONDS]", help="all workloads by default")
     add("--list", action="store_true", help="print the chosen workloads' names, and stop")
     add("--step", choices=("tune", "measure"), help="do only this one")
+    source = parser.add_mutually_exclusive_group().add_argument
+    source("--untuned", action="store_true", help="tune nothing, and time only default configs")
+    source("--winners", type=Path, metavar="DB", help="tune nothing, and time this file's winners")
     add("--budget", type=float, help="seconds of tuning for each: 10 on a GPU, 20 on a CPU")
     add("--round", type=float, help=f"timed seconds: {GPU_ROUND} on a GPU, {CPU_ROUND} on a CPU")
     add("--divisor", type=int, help=f"of each batch: 1 on a GPU, {CPU_DIVISOR} on a CPU")
@@ -128,25 +134,32 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     path = options.folder.absolute() / "results.json"
     os.environ.update(TILECL_PACKAGED_DB="0", TILECL_DB=str(path.with_name("default.db")))
-    with tl.use(None) as device:
-        gpu = not hardware.is_cpu(device._cl)
+    device = hardware.chosen()
+    name, gpu = device.name.strip(), hardware.is_gpu(device)
     divisor = options.divisor or (1 if gpu else CPU_DIVISOR)
     budget = options.budget or (10 if gpu else 20)
     try:
         chosen = plan.select(plan.rows(divisor), options.patterns, budget)
     except (ValueError, re.error) as error:
         parser.error(str(error))
+    if options.winners and not options.winners.is_file():
+        parser.error(f"--winners: there is no file {options.winners}")
     if options.list:
         print("\n".join(row.key for row, _ in chosen))
         return
 
-    results = Results(device.name, device._record.driver, gpu, divisor)
+    results = Results(name, device.driver_version, gpu, divisor)
     if path.exists():
         results = Results.load(path)
-        if (results.device, results.divisor) != (device.name, divisor):
+        if (results.device, results.divisor) != (name, divisor):
             parser.error(f"{path} is of {results.device}, with --divisor {results.divisor}")
     path.parent.mkdir(parents=True, exist_ok=True)
-    if options.step != "measure":
+    if options.winners:
+        shutil.copyfile(options.winners, path.with_name("tuned.db"))
+    if options.untuned or options.winners:
+        left_out = plan.SEEDS.keys() - ({"tuned"} if options.winners else set())
+        chosen = [(row.without(left_out), seconds) for row, seconds in chosen]
+    elif options.step != "measure":
         for database in plan.SEEDS:
             tune(chosen, database, results, path)
     if options.step != "tune":
@@ -158,6 +171,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rows = [row for row in rows if row.contenders]
         seconds = options.round or (GPU_ROUND if gpu else CPU_ROUND)
         measure(rows, device, results, path, options.compile_limit, seconds)
+        table.write(Run(results).lines, path.with_suffix(".csv"))
 
 
 if __name__ == "__main__":

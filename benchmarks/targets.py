@@ -8,7 +8,8 @@ from benchmarks.figures import Figure, Line
 
 WINDOW_OPS = ("max_pool", "avg_pool", "depthwise_conv2d", "local_response_norm")
 TUNED_SUITES = (
-    "layers", "unseen", "quantized", "norms", "elementwise", "movement", "scans", "matmul", "conv2d"
+    "layers", "unseen", "quantized", "norms", "elementwise", "movement", "scans", "matmul",
+    "conv2d", "kernels",
 )  # fmt: skip
 
 PERCENT, TIMES = "{:.0%}", "{:.2f}×"  # noqa: RUF001
@@ -28,7 +29,7 @@ class Target:
     at_most: bool = False
 
     def covers(self, line: Line) -> bool:
-        return line.case.suite in self.suites and (not self.ops or line.case.op in self.ops)
+        return line.suite in self.suites and (not self.ops or line.op in self.ops)
 
 
 def seed_gap(line: Line) -> float | None:
@@ -37,24 +38,22 @@ def seed_gap(line: Line) -> float | None:
     return speed and max(speed, 1 / speed) - 1
 
 
-def _over_peer(line: Line) -> float | None:
-    return line.over_peer
-
-
 def _speed(contender: str, other: str) -> Figure:
     return lambda line: line.speed(contender, other)
 
 
-_LAYERS, _PYTORCH = ("layers",), _speed("tuned", "pytorch")
+_LAYERS, _KERNELS, _PYTORCH = ("layers",), ("kernels",), _speed("tuned", "pytorch")
 _DEFAULT, _NEAREST = _speed("default", "tuned"), _speed("tuned", "own")
 
 TARGETS = (
     Target("Layers: share of the floor", _LAYERS, Line.share, PERCENT, 0.9, 0.65),
-    Target("Layers: speed over the best peer", _LAYERS, _over_peer, TIMES, 1.45, 2),
-    Target("Pooling, depthwise and LRN: the same", _LAYERS, _over_peer, TIMES, 1.9, ops=WINDOW_OPS),
-    Target("The worst layer: the same", _LAYERS, _over_peer, TIMES, 0.95, 0.9, combine=min),
+    Target("Layers: speed over the best peer", _LAYERS, Line.over_peer, TIMES, 1.45, 2),
+    Target(
+        "Pooling, depthwise and LRN: the same", _LAYERS, Line.over_peer, TIMES, 1.9, ops=WINDOW_OPS
+    ),
+    Target("The worst layer: the same", _LAYERS, Line.over_peer, TIMES, 0.95, 0.9, combine=min),
     Target("Unseen layers: share of the floor", ("unseen",), Line.share, PERCENT),
-    Target("Unseen layers: speed over the best peer", ("unseen",), _over_peer, TIMES),
+    Target("Unseen layers: speed over the best peer", ("unseen",), Line.over_peer, TIMES),
     Target("Quantized layers: share of the floor", ("quantized",), Line.share, PERCENT, 0.6),
     Target("Layers: default config's share of tuned speed", _LAYERS, _DEFAULT, PERCENT, 0.75, 0.75),
     Target("Nearest shape's config: the same", ("nearest",), _NEAREST, PERCENT, 0.9, 0.9),
@@ -88,4 +87,25 @@ TARGETS = (
     Target("cumsum: speed over PyTorch", ("scans",), _PYTORCH, TIMES, 1),
     Target("matmul: share of PyTorch's speed, no TF32", ("matmul",), _PYTORCH, PERCENT, 0.7),
     Target("conv2d: share of PyTorch's speed, no TF32", ("conv2d",), _PYTORCH, PERCENT, 0.6),
+    Target("Users' kernels: share of the floor", _KERNELS, Line.share, PERCENT),
+    Target("Users' kernels: speed over the best peer", _KERNELS, Line.over_peer, TIMES),
+    Target("Users' kernels: default config's share of tuned speed", _KERNELS, _DEFAULT, PERCENT),
+    Target(
+        "Histogram: the lesser speed over torch.bincount",
+        _KERNELS,
+        _PYTORCH,
+        TIMES,
+        1,
+        ops=("histogram",),
+        combine=min,
+    ),
+    Target(
+        "Blur and Harris: the lesser share of the floor",
+        _KERNELS,
+        Line.share,
+        PERCENT,
+        0.8,
+        ops=("blur", "harris"),
+        combine=min,
+    ),
 )

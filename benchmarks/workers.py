@@ -133,8 +133,9 @@ def _locked(path: Path) -> Iterator[None]:
         yield
 
 
-def team_size(library: str, gpu: bool) -> int:
-    """How many workers share a library's compiles."""
-    share = {"torch.compile": 0.7, "tilecl": 0.3, "jax": 0.15}.get(library, 0) if gpu else 0
+def team_size(library: str, gpu: bool, alone: bool) -> int:
+    """How many workers share a library's compiles. `alone` says that torch.compile has none."""
+    shares = {"torch.compile": 0.7, "tilecl": 0.9 if alone else 0.3, "jax": 0.15}
+    share = shares.get(library, 0) if gpu else 0
     # Each takes memory on the device, so more cores than these bring no more workers.
     return max(1, round(share * min(os.cpu_count() or 1, 16)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from benchmarks import data
 from benchmarks.cases import Case
+from benchmarks.kernels import peers
 from benchmarks.timing import Loaded, Task
 
 Function = Callable[..., torch.Tensor]
@@ -58,7 +59,7 @@ class Library:
             return result.reshape(-1)[torch.from_numpy(positions).to(self._device)].cpu().numpy()
 
         graph = None
-        if self._gpu and not task.counts_host:
+        if self._gpu and not task.counts_host and task.case.op not in peers.UNGRAPHED:
             # Each result stays alive in `results`, so each has memory of its own in the graph.
             graph = torch.cuda.CUDAGraph()
             with torch.cuda.graph(graph):
@@ -85,10 +86,12 @@ class Library:
             return _formula(case, compiled=False)
         if case.name not in self._compiled:
             _configure_compiler(self._lock)
-            # On a convolution, max-autotune compiles for a minute and then calls cuDNN anyway.
-            mode = "default" if _convolves(case) else "max-autotune-no-cudagraphs"
+            # There max-autotune compiles for a minute, and then calls cuDNN or cuBLAS anyway.
+            library = _convolves(case) or case.op == "nearest_centre"
+            mode = "default" if library else "max-autotune-no-cudagraphs"
+            whole = case.op not in peers.UNGRAPHED
             self._compiled[case.name] = torch.compile(
-                _formula(case, compiled=True), mode=mode, dynamic=False, fullgraph=True
+                _formula(case, compiled=True), mode=mode, dynamic=False, fullgraph=whole
             )
         return self._compiled[case.name]
 
@@ -96,7 +99,7 @@ class Library:
         inputs = []
         for block, tensor in zip(data.blocks(case), case.inputs, strict=True):
             repeated = (
-                torch.from_numpy(block).to(self._device).repeat(tensor.size // len(block) + 1)
+                torch.from_numpy(block).to(self._device).repeat(-(-tensor.size // len(block)))
             )
             inputs.append(repeated[: tensor.size].view(tensor.shape).detach())
         if _permuted(case):
@@ -118,6 +121,10 @@ def _permuted(case: Case) -> bool:
 
 def _formula(case: Case, compiled: bool) -> Function:
     params, shape = case.params, case.inputs[0].shape
+    if case.suite == "kernels":
+        eager = getattr(peers, case.op)
+        form = getattr(peers, f"{case.op}_compiled", eager) if compiled else eager
+        return partial(form, **params)
     window, stride, padding, axis = map(params.get, ("window", "stride", "padding", "axis"))
     match case.op:
         case "max_pool":

@@ -1,9 +1,9 @@
-"""tilecl: the public ops with `out=`, dispatched from the database named after the contender."""
+"""tilecl: an op or a kernel with `out=`, dispatched from the database named after the contender."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from importlib import metadata
 
 import numpy as np
@@ -11,12 +11,10 @@ import pyopencl as cl
 import pyopencl.array
 
 import tilecl as tl
-from benchmarks import data
+from benchmarks import data, hardware
 from benchmarks.cases import Input
 from benchmarks.timing import Loaded, Task
-from tilecl import ops
 from tilecl.dsl.compiler import VERSION
-from tilecl.runtime import hardware
 
 _GATHER = """
 kernel void gather(global const uchar *from, global const long *at, global uchar *to) {
@@ -28,33 +26,44 @@ kernel void gather(global const uchar *from, global const long *at, global uchar
 class Library:
     def __init__(self, gpu: bool, lock) -> None:
         self.version = f"compiler {VERSION}, pyopencl {metadata.version('pyopencl')}"
-        with tl.use(None) as device:
-            self._queue = queue = device._queue
-        self._gather = cl.Kernel(hardware.build(queue.context, queue.device, _GATHER, ""), "gather")
+        self._queue = cl.CommandQueue(cl.Context([hardware.chosen()]))
+        self._device = tl.Device.from_queue(self._queue)
 
     def prepare(self, task: Task) -> tl.Prepared:
         os.environ["TILECL_DB"] = str(task.folder / f"{task.contender}.db")
         tl.reload()
         case = task.case
-        return getattr(ops, case.op).prepare(*case.arguments(case.inputs), **case.params)
+        with tl.use(self._device):
+            return case.function.prepare(*case.arguments(case.inputs), **case.params)
 
     @contextmanager
     def load(self, task: Task) -> Iterator[Loaded]:
         case, prepared = task.case, self.prepare(task)
-        op, blocks, calls = getattr(ops, case.op), data.blocks(case), []
+        blocks = data.blocks(case)
         quant = case.params.get("out_quant") or case.params.get("quant")
         if case.output.dtype.kind != "f":
             quant = quant or case.inputs[0].quant
-        for _ in range(task.sets):
-            inputs = [
-                tl.tensor(self._repeated(block, tensor), quant=tensor.quant)
-                for block, tensor in zip(blocks, case.inputs, strict=True)
-            ]
+
+        def bound() -> tuple[Callable[[], object], cl.array.Array]:
+            """A call on a new set of tensors, and where its result goes."""
+            arrays = list(map(self._repeated, blocks, case.inputs))
+            inputs = [tl.tensor(a, quant=t.quant) for a, t in zip(arrays, case.inputs, strict=True)]
+            call = partial(case.function, *case.arguments(inputs), **case.params)
+            if case.in_place:
+                return call, arrays[0]
             # All ones is a NaN, so a float that is left unwritten fails the check.
             poison = np.full(data.BLOCK, -1).astype(f"u{case.output.dtype.itemsize}")
             result = self._repeated(poison, case.output)
-            out = tl.tensor(result, quant=quant)
-            calls.append(partial(op, *case.arguments(inputs), **case.params, out=out))
+            return partial(call, out=tl.tensor(result, quant=quant)), result
+
+        calls, results = zip(*(bound() for _ in range(task.sets)), strict=True)
+
+        def read(positions: np.ndarray) -> np.ndarray:
+            if not case.in_place:
+                return self._read(results[-1], positions)
+            call, result = bound()  # the others have been updated many times
+            call()
+            return self._read(result, positions)
 
         def lap() -> None:
             for call in calls:
@@ -65,10 +74,14 @@ class Library:
             "config": prepared.config,
             "temp_bytes": prepared.temp_bytes,
         }
-        yield Loaded(lap, tl.synchronize, partial(self._read, result), notes)
+        yield Loaded(lap, self._queue.finish, read, notes)
 
     def probe(self) -> None:
         cl.array.to_device(self._queue, np.ones(1, np.int32)).get()
+
+    @cached_property
+    def _gather(self) -> cl.Kernel:
+        return cl.Program(self._queue.context, _GATHER).build(cache_dir=False).gather
 
     def _repeated(self, block: np.ndarray, tensor: Input) -> cl.array.Array:
         # Not from tilecl's pool, which would keep gigabytes in each idle worker.

@@ -1,30 +1,18 @@
 """Each library's form of a case computes what the interpreter does, and the check can tell."""
 
-import importlib
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
 
 from benchmarks import data, plan
-from benchmarks.timing import Task
+from tests.benchmarks.checking import error
 
 ROWS = {row.key: row for row in plan.rows(128)}
 #: The first float32 case of each op, layout and set of options.
 FORMS = {
     (row.case.op, row.case.channels, *row.case.params): row
     for row in reversed(ROWS.values())
-    if row.case.dtype == "float32" and "tuned" in row.contenders
+    if row.case.dtype == "float32" and "tuned" in row.contenders and row.case.suite != "kernels"
 }.values()
-
-
-def error(module, contender, case, folder):
-    library = importlib.import_module(f"benchmarks.libraries.{module}").Library(False, nullcontext)
-    expected = data.expect(case)
-    with library.load(Task(case, contender, 2, False, folder)) as loaded:
-        loaded.lap()
-        loaded.wait()
-        return expected.error(loaded.read(expected.positions))
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File
 
 DATABASE = File(Path(__file__).parents[2] / "results.db", read_only=True)
-ROWS = [row for row in plan.rows(1) if "tuned" in row.tuned_in]
+ROWS = [row for row in plan.rows(1) if "tuned" in row.tuned_in and row.case.suite != "kernels"]
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,9 @@
 """The report's figures, from times made up so that each is known."""
 
-from benchmarks import plan, recorded, report, run
-from benchmarks.figures import Run
+import pytest
+
+from benchmarks import compare, plan, recorded, report, run, table
+from benchmarks.figures import Line, Run
 from benchmarks.results import Results
 
 
@@ -75,3 +77,38 @@ def test_a_recorded_time_counts_where_it_is_less(tmp_path):
     recorded.add_peers(results, path)
     assert list(results.cells) == [key]
     assert [results.cell(key, peer)["us"] for peer in plan.GPU_PEERS] == [9, 20, 30]
+
+
+def test_a_cliff_is_measured_for_each_multiply_add():
+    times = {"plain": 4096, "gated": 8192, "depth_40000": 60_000}
+    text = markdown({f"cliffs/{name}/float32": {"default": cell(us)} for name, us in times.items()})
+    assert "| gated/float32 | 8,192 | 2.00" in text
+    assert "| depth_40000/float32 | 60,000 | 1.50" in text
+
+
+def lines(*times, **faults):
+    return [
+        Line("GPU", f"layers/{at}", "add", 1.0, {"tuned": us} if us else {}, {} if us else faults)
+        for at, us in enumerate(times)
+    ]
+
+
+def test_a_csv_file_keeps_every_line(tmp_path):
+    written = lines(2.5, None, tuned='Error: a "b", c', jax="off by 3.00%")
+    table.write(written, tmp_path / "results.csv")
+    assert table.read(tmp_path / "results.csv") == written
+
+
+@pytest.mark.parametrize(
+    ("after", "shown", "holds"),
+    [
+        (lines(105, 95), "| layers | tuned | 2 | 0.999 |", True),
+        (lines(103, 103), "| all | tuned | 2 | 1.030 |", False),
+        (lines(50, 111), "| layers/1 | tuned | 100.0 | 111.0 | 1.110 |", False),
+        (lines(100, None, tuned="off by 9%"), "| layers/1 | tuned | off by 9% |", False),
+    ],
+)
+def test_a_comparison_shows_what_got_worse(after, shown, holds):
+    text, verdict = compare.compare(lines(100, 100), after, 5)
+    assert shown in text
+    assert verdict == holds

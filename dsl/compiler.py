@@ -7,7 +7,7 @@ from typing import Any
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.exactness import needs_exact_floats
 from tilecl.dsl.compiled import Argument, Compiled, Launch, slot_of, table_order
-from tilecl.dsl.lowering.code import Kernel, all_values
+from tilecl.dsl.lowering.code import Function, all_values
 from tilecl.dsl.lowering.kernels import lower
 from tilecl.dsl.opencl.library import Library, ptx_probe
 from tilecl.dsl.opencl.printer import KernelPrinter, program_source
@@ -25,20 +25,20 @@ PTX_PROBE = ptx_probe()
 
 def compile_program(
     program: ir.Program,
-    limits: Target,
+    target: Target,
     config: Mapping[str, Any],
     misaligned: Collection[int] = frozenset(),
 ) -> Compiled:
     """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
     exact = needs_exact_floats(program)
     unaligned = {program.buffers[place] for place in misaligned}
-    kernels = _lowered(program, limits, config, unaligned)
-    if any(_too_wide(plan, kernel, limits) for plan, kernel in kernels):
+    kernels = _lowered(program, target, config, unaligned)
+    if any(_too_wide(plan, kernel, target) for plan, kernel in kernels):
         # Lowering can need 64-bit lanes where the plan, from tighter ranges, foresaw 32.
-        half = replace(limits, max_vector_bytes=limits.max_vector_bytes // 2)
+        half = replace(target, max_vector_bytes=target.max_vector_bytes // 2)
         kernels = _lowered(program, half, space_of(program, half).fit(config), unaligned)
-    options = _options([plan for plan, _ in kernels], limits, exact)
-    library = Library(limits.ptx, limits.cpu)
+    options = _options([plan for plan, _ in kernels], target, exact)
+    library = Library(target.ptx, target.cpu)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
     used = (memory.buffer for _, kernel in kernels for memory in kernel.memories if memory.buffer)
@@ -47,7 +47,7 @@ def compile_program(
     for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
         printer = KernelPrinter(kernel, library, exact)
-        sources.append(printer.source(name, limits.state_group_size))
+        sources.append(printer.source(name, target.state_group_size))
         arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
     table = tuple(slot_of(program, buffer) for buffer in rows)
@@ -56,29 +56,29 @@ def compile_program(
 
 
 def _lowered(
-    program: ir.Program, limits: Target, config: Mapping[str, Any], unaligned: set[ir.Buffer]
-) -> list[tuple[Plan, Kernel]]:
-    planned = plans(space_of(program, limits), config)
-    return [(plan, lower(plan, limits, unaligned)) for plan in planned]
+    program: ir.Program, target: Target, config: Mapping[str, Any], unaligned: set[ir.Buffer]
+) -> list[tuple[Plan, Function]]:
+    planned = plans(space_of(program, target), config)
+    return [(plan, lower(plan, target, unaligned)) for plan in planned]
 
 
-def _too_wide(plan: Plan, kernel: Kernel, limits: Target) -> bool:
+def _too_wide(plan: Plan, kernel: Function, target: Target) -> bool:
     sizes = (value.width * dtypes.SIZE[value.dtype] for value in all_values(kernel.body))
-    most = limits.max_vector_bytes
+    most = target.max_vector_bytes
     return 8 * plan.lanes > most and any(size > most for size in sizes)
 
 
-def _options(planned: Sequence[Plan], limits: Target, exact: bool) -> tuple[str, ...]:
+def _options(planned: Sequence[Plan], target: Target, exact: bool) -> tuple[str, ...]:
     barriers = any(plan.cooperative for plan in planned)
     wanted = {
-        "-cl-fp32-correctly-rounded-divide-sqrt": exact and limits.exact_divide,
-        "-cl-opt-disable": barriers and not limits.optimizes_barriers,
+        "-cl-fp32-correctly-rounded-divide-sqrt": exact and target.exact_divide,
+        "-cl-opt-disable": barriers and not target.optimizes_barriers,
     }
     return tuple(option for option, needed in wanted.items() if needed)
 
 
 def _arguments(
-    program: ir.Program, kernel: Kernel, printer: KernelPrinter, rows: Mapping[ir.Buffer, int]
+    program: ir.Program, kernel: Function, printer: KernelPrinter, rows: Mapping[ir.Buffer, int]
 ) -> Iterator[Argument]:
     for memory in kernel.memories:
         if memory.buffer:

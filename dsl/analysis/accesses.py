@@ -22,7 +22,7 @@ class Access:
     #: Elements moved by a step along each axis that the address is linear in.
     strides: dict[ir.Axis, int]
     #: Roughly the same, without sign, for every axis that it depends on.
-    paces: dict[ir.Axis, float]
+    approx_strides: dict[ir.Axis, float]
     #: For each of its indices, how fast that moves along each axis.
     slopes: tuple[dict[ir.Axis, float], ...]
     #: For each of its indices, the constants that are added to it.
@@ -35,11 +35,11 @@ class Access:
     @property
     def bytes(self) -> int:
         """The distinct bytes that it touches, roughly."""
-        points = math.prod(axis.extent for axis in self.paces)
+        points = math.prod(axis.extent for axis in self.approx_strides)
         return min(points, self.buffer.size) * dtypes.SIZE[self.buffer.dtype]
 
-    def pace(self, axis: ir.Axis) -> float:
-        return self.paces.get(axis, 0)
+    def approx_stride(self, axis: ir.Axis) -> float:
+        return self.approx_strides.get(axis, 0)
 
     def footprint(self, block: Mapping[ir.Axis, int]) -> float:
         """The distinct elements that it touches over a block with these extents."""
@@ -54,7 +54,7 @@ class Access:
 
     def continues(self, outer: ir.Axis, inner: ir.Axis) -> bool:
         """Whether a step along `outer` carries on where the end of `inner` leaves off."""
-        if outer not in self.paces and inner not in self.paces:
+        if outer not in self.approx_strides and inner not in self.approx_strides:
             return True
         linear = outer in self.strides and inner in self.strides
         return linear and self.strides[outer] == self.strides[inner] * inner.extent
@@ -64,7 +64,7 @@ class Access:
 
     def is_row(self, axes: Sequence[ir.Axis]) -> bool:
         """Whether it runs through neighbouring elements along `axes`, forwards and unmasked."""
-        linear = set(self.paces) == set(self.strides) and not self.masked
+        linear = set(self.approx_strides) == set(self.strides) and not self.masked
         return linear and self.strides.get(axes[-1]) == 1 and self.continues_across(axes)
 
 
@@ -107,12 +107,12 @@ def _access(nodes: Sequence[ir.Load | ir.Store], forms: Forms) -> Access:
     index_forms = [forms.of(index) for index in indices]
     address = affine.total(list(zip(index_forms, buffer.strides, strict=True)))
     strides: dict[ir.Axis, int] = {}
-    paces: dict[ir.Axis, float] = {}
+    approx_strides: dict[ir.Axis, float] = {}
     tangled: set[ir.Axis] = set()
     for atom, factor in address.terms.items():
         plain = isinstance(atom, Var) and isinstance(atom.source, ir.Axis)
         for axis, slope in _slopes(atom):
-            paces[axis] = max(paces.get(axis, 0), abs(factor) * slope)
+            approx_strides[axis] = max(approx_strides.get(axis, 0), abs(factor) * slope)
             if plain:
                 strides[axis] = factor
             else:
@@ -131,7 +131,7 @@ def _access(nodes: Sequence[ir.Load | ir.Store], forms: Forms) -> Access:
         isinstance(nodes[0], ir.Store),
         address.constant,
         {axis: stride for axis, stride in strides.items() if axis not in tangled},
-        paces,
+        approx_strides,
         tuple(dict(_form_slopes(form, 1)) for form in index_forms),
         tuple(frozenset(each) for each in shifts),
         frozenset(masked),

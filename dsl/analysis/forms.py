@@ -10,7 +10,7 @@ from tilecl.dsl.analysis import affine, ranges
 from tilecl.dsl.analysis.affine import Affine, Extreme, Var
 from tilecl.dsl.analysis.ranges import Range
 
-#: Target on a form's nesting, and on its variables with repeats counted. A long chain of integer
+#: Limits on a form's nesting, and on its variables with repeats counted. A long chain of integer
 #: arithmetic, as in a hash, would otherwise give forms that are too deep or too large to walk.
 _DEEPEST, _LARGEST = 12, 128
 

@@ -32,7 +32,7 @@ class _Contents:
     unread: list[Region] = field(default_factory=list)
 
 
-class Memory:
+class Recorder:
     """The buffers of one trace, the loops that have ended, and the stores of the open one."""
 
     def __init__(self, graph: Graph) -> None:

@@ -7,7 +7,7 @@ from tilecl.dsl.errors import KernelError, Position
 from tilecl.dsl.ir import Axis
 from tilecl.dsl.language.callers import mistake
 from tilecl.dsl.language.graph import Graph
-from tilecl.dsl.language.memory import Memory
+from tilecl.dsl.language.memory import Recorder
 from tilecl.dsl.language.naming import Names
 
 
@@ -26,7 +26,7 @@ class Trace:
 
     scopes: list[Scope]
     graph: Graph
-    memory: Memory
+    memory: Recorder
     names: Names = field(default_factory=Names)
     loop: Scope | None = None
     #: Raised at the next step, since a loop that is left early cannot raise it itself.

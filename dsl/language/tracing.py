@@ -10,7 +10,7 @@ from tilecl.dsl.errors import KernelError, Position
 from tilecl.dsl.language.callers import definition
 from tilecl.dsl.language.graph import Graph
 from tilecl.dsl.language.loops import left_early
-from tilecl.dsl.language.memory import Memory
+from tilecl.dsl.language.memory import Recorder
 from tilecl.dsl.language.naming import rename, unique
 from tilecl.dsl.language.scalars import Scalar
 from tilecl.dsl.language.specs import ScalarSpec, TensorSpec, Traced
@@ -26,7 +26,7 @@ def trace(function: Callable[..., Any], name: str, arguments: Mapping[str, Any])
     """
     graph, position = Graph(), definition(function)
     kernel = Scope(position)
-    state = Trace([kernel], graph, Memory(graph))
+    state = Trace([kernel], graph, Recorder(graph))
     token = ACTIVE.set(state)
     try:
         scalars: list[ir.Scalar] = []
@@ -80,7 +80,7 @@ def _returned(
     )
 
 
-def _results(memory: Memory, views: list[View], position: Position | None) -> list[ir.Buffer]:
+def _results(memory: Recorder, views: list[View], position: Position | None) -> list[ir.Buffer]:
     """A contiguous buffer of its own for each returned view."""
     for view in views:
         memory.check_own(view._buffer)
@@ -102,7 +102,7 @@ def _results(memory: Memory, views: list[View], position: Position | None) -> li
 
 
 def _program(
-    name: str, memory: Memory, scalars: list[ir.Scalar], results: list[ir.Buffer]
+    name: str, memory: Recorder, scalars: list[ir.Scalar], results: list[ir.Buffer]
 ) -> ir.Program:
     """The program, without the stores and buffers that nothing reads, and with unique names."""
     for buffer in results:

@@ -10,7 +10,7 @@ from tilecl.dsl.analysis import ranges
 from tilecl.dsl.analysis.ranges import Range
 from tilecl.dsl.interpreter import elementwise
 from tilecl.dsl.lowering.builder import Builder
-from tilecl.dsl.lowering.code import WRAPS, Value
+from tilecl.dsl.lowering.code import Bits, Lanes, Value, Vector, compute
 
 _COMPARISONS = {"lt", "le", "eq", "ne"}
 _COMMUTATIVE = {"add", "mul", "and", "or", "xor", "eq", "ne"}
@@ -23,13 +23,20 @@ def container(dtype: str, bounds: Range) -> str:
     return "int32" if dtypes.holds("int32", *bounds) else dtype
 
 
-class Arithmetic(Builder):
+class Arithmetic:
+    def __init__(self, build: Builder) -> None:
+        self._build = build
+
     def integer(self, number: int) -> Value:
         dtype = "uint64" if number >= 1 << 63 else container("int64", (number, number))
-        return self.const(dtype, number)
+        return self._build.const(dtype, number)
 
     def literal(self, dtype: str, number: bool | int | float) -> Value:
-        return self.integer(int(number)) if dtype in dtypes.INTEGERS else self.const(dtype, number)
+        return (
+            self.integer(int(number))
+            if dtype in dtypes.INTEGERS
+            else self._build.const(dtype, number)
+        )
 
     def apply(self, op: str, dtype: str, *args: Value) -> Value:
         """`op` of the tile IR, where `dtype` is the type that the result has there."""
@@ -37,7 +44,7 @@ class Arithmetic(Builder):
             return self.where(*args)
         if op in ("cast", "saturate"):
             return self._cast(op, dtype, args[0])
-        if op in _COMMUTATIVE and args[0].op == "const":
+        if op in _COMMUTATIVE and args[0].constant:
             args = args[::-1]
         if args[0].dtype == "bool":
             return self._logic(op, *args)
@@ -50,10 +57,10 @@ class Arithmetic(Builder):
     def all(self, conditions: Sequence[Value]) -> Value:
         """Those that change least often are joined first, so that loops need not redo them."""
         ordered = sorted(conditions, key=lambda value: (value.width, value.scope.depth))
-        return functools.reduce(functools.partial(self._logic, "and"), ordered, self.true)
+        return functools.reduce(functools.partial(self._logic, "and"), ordered, self._build.true)
 
     def where(self, condition: Value, left: Value, right: Value) -> Value:
-        if condition.op == "const" or left is right:
+        if condition.constant or left is right:
             return left if condition.low else right
         bounds = None
         if left.dtype in dtypes.INTEGERS:
@@ -61,7 +68,7 @@ class Arithmetic(Builder):
             left, right = self._alike(left, right, narrow=True)
         width = max(condition.width, left.width, right.width)
         args = (condition, self.splat(left, width), self.splat(right, width))
-        return self.value("where", left.dtype, width, args, None, bounds)
+        return self._build.value(compute("where", False), left.dtype, width, args, bounds)
 
     def convert(self, value: Value, dtype: str) -> Value:
         """An integer in another type, which wraps it if need be."""
@@ -69,19 +76,19 @@ class Arithmetic(Builder):
             return value
         bounds = ranges.wrapped((value.low, value.high), dtype)
         if bounds[0] == bounds[1]:
-            return self.const(dtype, bounds[0], value.width)
-        if value.op == "cast" and value.args[0].dtype in dtypes.INTEGERS:
+            return self._build.const(dtype, bounds[0], value.width)
+        if value.computes("cast") and value.args[0].dtype in dtypes.INTEGERS:
             source = value.args[0]
             if dtypes.holds(value.dtype, source.low, source.high):
                 return self.convert(source, dtype)
-        return self.value("cast", dtype, value.width, (value,), None, bounds)
+        return self._build.value(compute("cast", False), dtype, value.width, (value,), bounds)
 
     def splat(self, value: Value, width: int) -> Value:
         if value.width == width:
             return value
-        if value.op == "const":
-            return self.const(value.dtype, value.detail, width)
-        return self.value("vector", value.dtype, width, (value,), None, (value.low, value.high))
+        if value.constant:
+            return self._build.const(value.dtype, value.number, width)
+        return self._build.value(Vector(), value.dtype, width, (value,), (value.low, value.high))
 
     def vector(self, parts: Sequence[Value]) -> Value:
         """Scalars or vectors of one type, end to end."""
@@ -89,18 +96,18 @@ class Arithmetic(Builder):
             return parts[0]
         bounds = ranges.hull([(part.low, part.high) for part in parts])
         width = sum(part.width for part in parts)
-        return self.value("vector", parts[0].dtype, width, parts, None, bounds)
+        return self._build.value(Vector(), parts[0].dtype, width, parts, bounds)
 
     def lanes(self, value: Value, chosen: Sequence[int]) -> Value:
         """Some lanes of a vector. A scalar is the same in every lane."""
         if value.width == 1 or list(chosen) == list(range(value.width)):
             return value
-        if value.op == "const":
-            return self.const(value.dtype, value.detail, len(chosen))
-        if value.op == "vector" and len(chosen) == 1 and len(value.args) in (1, value.width):
+        if value.constant:
+            return self._build.const(value.dtype, value.number, len(chosen))
+        if value.op == Vector() and len(chosen) == 1 and len(value.args) in (1, value.width):
             return value.args[chosen[0] % len(value.args)]
         bounds = (value.low, value.high)
-        return self.value("lanes", value.dtype, len(chosen), (value,), tuple(chosen), bounds)
+        return self._build.value(Lanes(tuple(chosen)), value.dtype, len(chosen), (value,), bounds)
 
     def blend(self, picks: Sequence[tuple[Value, int]]) -> Value:
         """A vector of these lanes of other vectors. A compiler makes one shuffle of each two."""
@@ -115,48 +122,48 @@ class Arithmetic(Builder):
 
     def bits(self, value: Value, dtype: str) -> Value:
         """The same bytes as another type."""
-        if value.op == "bits":
+        if value.op == Bits():
             value = value.args[0]
         if value.dtype == dtype:
             return value
         width = value.width * dtypes.SIZE[value.dtype] // dtypes.SIZE[dtype]
-        return self.value("bits", dtype, width, (value,))
+        return self._build.value(Bits(), dtype, width, (value,))
 
     def _operation(
         self,
         op: str,
         dtype: str,
         args: Sequence[Value],
-        detail: str | None = None,
         bounds: Range | None = None,
+        wraps: bool = False,
     ) -> Value:
         width = max(arg.width for arg in args)
-        if all(arg.op == "const" for arg in args):
-            numbers = [np.array(arg.detail, arg.dtype) for arg in args]
-            return self.const(dtype, elementwise.apply(op, dtype, *numbers).item(), width)
+        if all(arg.constant for arg in args):
+            numbers = [np.array(arg.number, arg.dtype) for arg in args]
+            return self._build.const(dtype, elementwise.apply(op, dtype, *numbers).item(), width)
         if width > 1:
             args = [self.splat(arg, width) for arg in args]
-        return self.value(op, dtype, width, args, detail, bounds)
+        return self._build.value(compute(op, wraps), dtype, width, args, bounds)
 
     def _logic(self, op: str, *args: Value) -> Value:
         if op in ("and", "or"):
             for one, other in (args, args[::-1]):
-                if one.op == "const" or one is other:
+                if one.constant or one is other:
                     return other if bool(one.low) == (op == "and") else one
         return self._operation(op, "bool", args)
 
     def _compare(self, op: str, left: Value, right: Value) -> Value:
         low, high = left.low - right.high, left.high - right.low
         if op in ("eq", "ne") and (low > 0 or high < 0):
-            return self.const("bool", op == "ne")
+            return self._build.const("bool", op == "ne")
         if op in ("lt", "le") and (low >= (op == "le") or high < (op == "le")):
-            return self.const("bool", high < (op == "le"))
+            return self._build.const("bool", high < (op == "le"))
         return self._operation(op, "bool", self._alike(left, right))
 
     def _alike(self, left: Value, right: Value, narrow: bool = False) -> tuple[Value, Value]:
         """Two integers in one type, which only with `narrow` may be under 32 bits."""
         bounds = min(left.low, right.low), max(left.high, right.high)
-        own = [value.dtype for value in (left, right) if narrow and value.op != "const"]
+        own = [value.dtype for value in (left, right) if narrow and not value.constant]
         types = (*own, "int32", "uint32", "int64", "uint64")
         dtype = next(dtype for dtype in types if dtypes.holds(dtype, *bounds))
         return self.convert(left, dtype), self.convert(right, dtype)
@@ -183,12 +190,10 @@ class Arithmetic(Builder):
             # Unsigned, it needs no correction for signs, and by a constant it is a product.
             unsigned = _UNSIGNED.get(kind, kind)
             args = [self.convert(arg, unsigned) for arg in args]
-            result = self._operation(
-                "div" if op == "floordiv" else "rem", unsigned, args, None, bounds
-            )
+            result = self._operation("div" if op == "floordiv" else "rem", unsigned, args, bounds)
         else:
             args = [self.convert(arg, kind) for arg in args]
-            result = self._operation(op, kind, args, WRAPS if wraps else None, bounds)
+            result = self._operation(op, kind, args, bounds, wraps)
         return self.convert(result, container(dtype, bounds))
 
     def _simplified(self, op: str, dtype: str, args: Sequence[Value]) -> Value | None:
@@ -197,9 +202,9 @@ class Arithmetic(Builder):
             return left if (left.high <= right.low) == (op == "minimum") else right
         if op == "abs" and left.low >= 0:
             return left
-        if len(args) == 1 or right.op != "const":
+        if len(args) == 1 or not right.constant:
             return self._small_quotient(left, right) if op == "floordiv" else None
-        number = right.detail
+        number = right.low
         if _NEUTRAL.get(op) == number:
             return left
         if op in ("floordiv", "mod") and number > 0:
@@ -223,9 +228,9 @@ class Arithmetic(Builder):
         if left.low < 0 or right.low < 1 or shift > 20 or left.high << shift >= 1 << 30:
             return None
         # A float quotient this small is off by under 1, so the factor is too large by 0 to 4.
-        one = self.const("float32", 1 << shift)
+        one = self._build.const("float32", 1 << shift)
         ratio = self.apply("div", "float32", one, self._cast("cast", "float32", right))
-        whole = self._operation("cast", "int32", (ratio,), None, (0, (1 << shift) // right.low + 1))
+        whole = self._operation("cast", "int32", (ratio,), (0, (1 << shift) // right.low + 1))
         factor = self._integer("add", "int32", (whole, self.integer(2)))
         product = self._integer("mul", "int64", (left, factor))
         return self._integer("shr", "int64", (product, self.integer(shift)))
@@ -239,9 +244,10 @@ class Arithmetic(Builder):
         safe = self.convert(self._integer("and", dtype, (count, last)), dtype)
         exact = ranges.unwrapped(op, dtype, [(value.low, value.high), (safe.low, safe.high)])
         bounds = ranges.wrapped(exact, dtype)
-        detail = WRAPS if bounds != exact else None
-        shifted = self._operation(op, dtype, (self.convert(value, dtype), safe), detail, bounds)
-        negative = self._compare("lt", value, self.integer(0)) if op == "shr" else self.false
+        shifted = self._operation(
+            op, dtype, (self.convert(value, dtype), safe), bounds, bounds != exact
+        )
+        negative = self._compare("lt", value, self.integer(0)) if op == "shr" else self._build.false
         return self.where(within, shifted, self.where(negative, self.integer(-1), self.integer(0)))
 
     def _cast(self, op: str, dtype: str, value: Value) -> Value:
@@ -264,6 +270,6 @@ class Arithmetic(Builder):
                 value = self._integer("maximum", wide, (value, self.integer(low)))
             if value.high > high:
                 value = self._integer("minimum", wide, (value, self.integer(high)))
-        if value.op == "const":
-            return self.integer((value.detail - low) % (high - low + 1) + low)
+        if value.constant:
+            return self.integer((value.low - low) % (high - low + 1) + low)
         return value if dtypes.holds(dtype, value.low, value.high) else self.convert(value, dtype)

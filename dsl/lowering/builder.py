@@ -1,5 +1,6 @@
 """Makes values, each only once, and the statements and blocks around them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -10,10 +11,13 @@ from tilecl.dsl.lowering.code import (
     Assign,
     Barrier,
     Block,
+    Constant,
+    Defined,
     For,
     If,
     Keep,
     Let,
+    Op,
     Statement,
     Value,
     Variable,
@@ -30,52 +34,40 @@ class Builder:
         #: How many loops are open.
         self.loops = 0
         self._values: dict[Any, Value] = {}
-        self._count = 0
+        self._serials = itertools.count(1)
         self.true, self.false = self.const("bool", True), self.const("bool", False)
 
     def value(
         self,
-        op: str,
+        op: Op,
         dtype: str,
         width: int,
         args: Sequence[Value] = (),
-        detail: Any = None,
         bounds: Range | None = None,
     ) -> Value:
         args = tuple(args)
         # repr tells 0.0 from -0.0, and finds a NaN again.
-        key = (op, dtype, width, args, repr(detail) if op == "const" else detail)
+        key = (repr(op.number) if type(op) is Constant else op, dtype, width, args)
         found = self._values.get(key)
         if found is None:
             scope = self.root
             for arg in args:
                 if arg.scope.depth > scope.depth:
                     scope = arg.scope
-            found = self._values[key] = self._new(op, dtype, width, args, detail, scope, bounds)
+            low, high = bounds or dtypes.RANGE.get(dtype, (0, 0))
+            found = Value(op, dtype, width, args, scope, next(self._serials), low, high)
+            self._values[key] = found
         return found
-
-    def _new(
-        self,
-        op: str,
-        dtype: str,
-        width: int,
-        args: tuple[Value, ...],
-        detail: Any,
-        scope: Block,
-        bounds: Range | None,
-    ) -> Value:
-        self._count += 1
-        low, high = bounds or dtypes.RANGE.get(dtype, (0, 0))
-        return Value(op, dtype, width, args, detail, scope, self._count, low, high)
 
     def const(self, dtype: str, number: ir.Number, width: int = 1) -> Value:
         if dtype in dtypes.FLOATS:
-            return self.value("const", dtype, width, (), float(number))
-        return self.value("const", dtype, width, (), int(number), (int(number), int(number)))
+            return self.value(Constant(float(number)), dtype, width)
+        return self.value(Constant(int(number)), dtype, width, (), (int(number), int(number)))
 
     def name(self, hint: str, dtype: str, width: int = 1, bounds: Range | None = None) -> Value:
         """A value that the current block defines."""
-        return self._new("name", dtype, width, (), hint, self.block, bounds)
+        low, high = bounds or dtypes.RANGE.get(dtype, (0, 0))
+        return Value(Defined(), dtype, width, (), self.block, next(self._serials), low, high, hint)
 
     def emit(self, statement: Statement) -> None:
         self.block.statements.append(statement)
@@ -87,7 +79,7 @@ class Builder:
         return value
 
     def declare(self, hint: str, value: Value) -> Variable:
-        variable = Variable(hint, value.dtype, value.width)
+        variable = Variable(hint, value.dtype, value.width, next(self._serials))
         self.emit(Assign(variable, value, declares=True))
         return variable
 

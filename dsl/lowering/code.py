@@ -1,11 +1,12 @@
-"""The loop IR: statements over a graph of pure values, which `placement` later puts in order."""
+"""The loop IR: statements over a graph of pure values, which a last pass puts in order."""
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.affine import Affine
@@ -19,31 +20,91 @@ class Block:
     statements: list[Statement] = field(default_factory=list)
 
 
+@dataclass(frozen=True, eq=False, slots=True)
+class Compute:
+    """One of the tile IR's operations, on operands of one width. Get it from `compute`.
+
+    No corner is left that OpenCL C gets wrong. "div" and "rem" are also for unsigned integers.
+    """
+
+    name: str
+    #: Whether it may overflow.
+    wraps: bool
+
+
+compute = functools.cache(Compute)
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    number: int | float
+
+
+@dataclass(frozen=True, slots=True)
+class Defined:
+    """What a statement or an argument defines."""
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A work-item function, such as `get_local_id(0)`."""
+
+    function: str
+    axis: int
+
+
+@dataclass(frozen=True, slots=True)
+class Vector:
+    """Its operands end to end, or one scalar in every lane."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lanes:
+    chosen: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Bits:
+    """Its operand's bytes as another type."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """The position in a memory that its operand gives."""
+
+    memory: Memory
+
+
+@dataclass(frozen=True, slots=True)
+class Read:
+    """Its operands are a pointer, a mask, and perhaps the barrier that it must follow."""
+
+    address: Address
+
+
+@dataclass(frozen=True, slots=True)
+class Shuffle:
+    """Its operand in the work-item whose index differs by the bits of `stride`."""
+
+    stride: int
+
+
+Op: TypeAlias = (
+    Compute | Constant | Defined | Query | Vector | Lanes | Bits | Pointer | Read | Shuffle
+)
+
+
 @dataclass(eq=False, slots=True)
 class Value:
     """A scalar, or a vector of `width` lanes. It is safe to compute wherever its operands are.
 
-    `op` is one of the tile IR's operations, on operands of one width and with no corner left
-    that OpenCL C gets wrong, or:
-
-    - "const", "name" and "query": a literal; what a statement or an argument defines, with the
-      name that it would like; a work-item function such as `get_local_id(0)`. Each is `detail`.
-    - "vector", of its operands; "lanes", those of its operand that `detail` lists; "bits", its
-      operand's bytes as another type.
-    - "pointer": a position in the `Memory` of `detail`.
-    - "load": at a pointer, as the `Place` of `detail` says, if a second operand is true. A third
-      is the barrier that it must follow.
-    - "shuffle": its operand in the work-item whose index differs by the bits of `detail`.
-
-    An integer lies from `low` to `high`, and has any type that holds that range. An operation
-    whose `detail` is `WRAPS` may overflow.
+    An integer lies from `low` to `high`, and has any type that holds that range.
     """
 
-    op: str
+    op: Op
     dtype: str
     width: int
     args: tuple[Value, ...]
-    detail: Any
     #: The innermost block that defines something that it depends on.
     scope: Block
     serial: int
@@ -52,8 +113,22 @@ class Value:
     #: A name for a value that has a meaning to the user.
     hint: str = ""
 
+    @property
+    def constant(self) -> bool:
+        return type(self.op) is Constant
 
-WRAPS = "wraps"
+    @property
+    def number(self) -> int | float:
+        assert isinstance(self.op, Constant)
+        return self.op.number
+
+    @property
+    def address(self) -> Address:
+        assert isinstance(self.op, Read)
+        return self.op.address
+
+    def computes(self, name: str) -> bool:
+        return isinstance(self.op, Compute) and self.op.name == name
 
 
 @dataclass(eq=False, slots=True)
@@ -71,11 +146,11 @@ class Memory:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Address:
     """`offset` elements past a pointer to `base`. A masked load gives the literal `fill`.
 
     With `aligned`, the memory is read or written as a value of another type, and aligned for it.
-    With `strays`, lanes whose values are not wanted may lie outside it, and must not be read.
+    With `may_overrun`, lanes whose values are not wanted may lie outside it, and must not be read.
     """
 
     memory: Memory
@@ -83,7 +158,7 @@ class Place:
     offset: int
     fill: Value | None = None
     aligned: bool = False
-    strays: bool = False
+    may_overrun: bool = False
 
     def streams(self, value: Value) -> bool:
         """Whether a GPU's joined access, or a CPU's store, goes past the cache.
@@ -100,11 +175,12 @@ class Variable:
     name: str
     dtype: str
     width: int
+    serial: int
 
 
 @dataclass(eq=False, slots=True)
 class Let:
-    """Names a value. One whose op is "name" is a copy of `source`, if there is one."""
+    """Names a value. One that is `Defined` is a copy of `source`."""
 
     value: Value
     source: Value | Variable | None = None
@@ -118,10 +194,10 @@ class Assign:
 
 
 @dataclass(eq=False, slots=True)
-class Store:
+class Write:
     """With `combine`, this is atomic. The lanes of a vector `mask` count one by one."""
 
-    place: Place
+    address: Address
     pointer: Value
     value: Value
     mask: Value | None = None
@@ -166,11 +242,11 @@ class Keep:
     values: tuple[Value, ...]
 
 
-Statement: TypeAlias = Let | Assign | Store | Prefetch | For | If | Barrier | Keep
+Statement: TypeAlias = Let | Assign | Write | Prefetch | For | If | Barrier | Keep
 
 
 @dataclass(eq=False, slots=True)
-class Kernel:
+class Function:
     body: Block
     memories: list[Memory]
     scalars: dict[ir.Scalar, Value]
@@ -184,7 +260,7 @@ def operands(statement: Statement) -> tuple[Value, ...]:
             return (source,) if isinstance(source, Value) else value.args
         case Assign(_, value):
             return (value,)
-        case Store(_, pointer, value, mask):
+        case Write(_, pointer, value, mask):
             return (pointer, value, mask) if mask else (pointer, value)
         case Prefetch(pointer):
             return (pointer,)
@@ -233,15 +309,15 @@ def all_values(body: Block) -> Iterator[Value]:
 
 def become(value: Value, other: Value) -> None:
     """Has a value computed as another is, for all of its users."""
-    value.op, value.args, value.detail = other.op, other.args, other.detail
+    value.op, value.args = other.op, other.args
 
 
-def rewrite_stores(body: Block, rewrite: Callable[[list[Store]], Iterable[Store]]) -> None:
+def rewrite_stores(body: Block, rewrite: Callable[[list[Write]], Iterable[Write]]) -> None:
     """Replaces each run of plain stores."""
     for block in blocks(body):
-        runs = itertools.groupby(block.statements, lambda s: isinstance(s, Store) and not s.combine)
+        runs = itertools.groupby(block.statements, lambda s: isinstance(s, Write) and not s.combine)
         block.statements = [
             statement
             for plain, run in runs
-            for statement in (rewrite([s for s in run if isinstance(s, Store)]) if plain else run)
+            for statement in (rewrite([s for s in run if isinstance(s, Write)]) if plain else run)
         ]

@@ -7,7 +7,7 @@ from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis import forms
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Memory, Value
-from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.emitter import Emitter
 
 #: The index along each axis.
 Point: TypeAlias = dict[ir.Axis, Affine]
@@ -38,10 +38,12 @@ class Evaluator:
         return (node, *[point[axis] for axis in node.axes])
 
     def provide(self, node: ir.Expr, point: Point, *parts: Value) -> None:
-        self.code.memo[self.key(node, point)] = parts if isinstance(node, ir.Reduce) else parts[0]
+        self.code.build.memo[self.key(node, point)] = (
+            parts if isinstance(node, ir.Reduce) else parts[0]
+        )
 
     def provided(self, node: ir.Expr, point: Point) -> bool:
-        return self.key(node, point) in self.code.memo
+        return self.key(node, point) in self.code.build.memo
 
     def value(self, node: ir.Expr, point: Point) -> Value:
         return self._value(self._result(node, point))
@@ -50,26 +52,28 @@ class Evaluator:
         return self._form(self._result(node, point))
 
     def lanes(self, node: ir.Expr, point: Point) -> int:
-        return max((self.code.width_of(point[axis]) for axis in node.axes), default=1)
+        return max((self.code.forms.width_of(point[axis]) for axis in node.axes), default=1)
 
     def combined(
         self, node: ir.Reduce, left: Sequence[Value], right: Sequence[Value]
     ) -> list[Value]:
         """Two partial results of a reduction, as one."""
         if node.op:
-            return [self.code.apply(node.op, node.dtype, left[0], right[0])]
+            return [self.code.math.apply(node.op, node.dtype, left[0], right[0])]
         values: dict[ir.Expr, Value] = {}
         for step in ir.walk(node.combine):
             if isinstance(step, ir.Partial):
                 values[step] = (left, right)[step.side][step.index]
             elif isinstance(step, ir.Apply):
-                values[step] = self.code.apply(step.op, step.dtype, *(values[a] for a in step.args))
+                values[step] = self.code.math.apply(
+                    step.op, step.dtype, *(values[a] for a in step.args)
+                )
             else:
                 values[step] = self.value(step, {})
         return [values[step] for step in node.combine]
 
     def _result(self, root: ir.Expr, point: Point) -> Any:
-        memo = self.code.memo
+        memo = self.code.build.memo
         known = memo.get(self.key(root, point))
         if known is not None:
             return known
@@ -94,9 +98,9 @@ class Evaluator:
                 forms = [self._form(results[index]) for index in indices]
                 filling = None if fill is None else self._value(results[fill])
                 # Windows of neighbouring outputs meet here.
-                key, memo = (buffer, filling, *forms), self.code.memo
+                key, memo = (buffer, filling, *forms), self.code.build.memo
                 if key not in memo:
-                    memo[key] = self.code.load_element(self.memories[buffer], forms, filling)
+                    memo[key] = self.code.memory.load_element(self.memories[buffer], forms, filling)
                 loaded: Value = memo[key]
                 return loaded
             case ir.Axis():
@@ -104,9 +108,9 @@ class Evaluator:
             case ir.Const(value=value) if node.dtype in dtypes.INTEGERS and abs(value) < _LARGEST:
                 return Affine(int(value))
             case ir.Const(value=value):
-                return self.code.literal(node.dtype, value)
+                return self.code.math.literal(node.dtype, value)
             case ir.Scalar():
-                return self.code.apply("cast", node.dtype, self._scalars[node])
+                return self.code.math.apply("cast", node.dtype, self._scalars[node])
             case ir.Part(whole=whole, index=index):
                 part: Value = results[whole][index]
                 return part
@@ -118,18 +122,20 @@ class Evaluator:
             operands = [self._form(arg) for arg in args]
             if all(operand.within(-_LARGEST, _LARGEST) for operand in operands):
                 if node.op in ("lt", "le"):
-                    return self.code.nonnegative(operands[1] - operands[0] - (node.op == "lt"))
+                    return self.code.forms.nonnegative(
+                        operands[1] - operands[0] - (node.op == "lt")
+                    )
                 if node.dtype in dtypes.INTEGERS:
                     form = forms.apply(node.op, node.dtype, operands)
                     if form is not None and form.within(-_LARGEST, _LARGEST):
                         return form
-        return self.code.apply(node.op, node.dtype, *map(self._value, args))
+        return self.code.math.apply(node.op, node.dtype, *map(self._value, args))
 
     def _value(self, result: Any) -> Value:
         if type(result) is Affine:
-            return self.code.index(result)
+            return self.code.forms.index(result)
         value: Value = result[0] if type(result) is tuple else result
         return value
 
     def _form(self, result: Any) -> Affine:
-        return result if type(result) is Affine else self.code.form(self._value(result))
+        return result if type(result) is Affine else self.code.forms.form(self._value(result))

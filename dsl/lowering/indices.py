@@ -1,21 +1,36 @@
 """Affine forms as values and as conditions, and integer values as forms."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine, Atom, Div, Extreme, Mod, Var
 from tilecl.dsl.lowering.arithmetic import Arithmetic
+from tilecl.dsl.lowering.builder import Builder
 from tilecl.dsl.lowering.code import Value
 
 
-class Indices(Arithmetic):
+class Indices:
     """The source of each variable in these forms is a `Value`."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, build: Builder, math: Arithmetic) -> None:
+        self._build, self._math = build, math
         self._variables: dict[Value, Affine] = {}
         self._indices: dict[Affine, Value] = {}
         self._conditions: dict[Affine, Value] = {}
-        #: Forms that some mask or clamp would rather knew to be at least 0.
-        self.wishes: dict[Affine, None] = {}
+        self._noted: list[Affine] | None = None
+
+    @contextmanager
+    def interior_conditions(self) -> Iterator[list[Affine]]:
+        """Collects forms whose being at least 0 would remove a mask or a clamp that is written."""
+        self._noted = []
+        yield self._noted
+        self._noted = None
+
+    def _note(self, form: Affine) -> None:
+        """Notes a form or its complement: whichever is at least 0 over more of its range."""
+        if self._noted is not None:
+            self._noted.append(form if form.high >= -form.low else -form - 1)
 
     def form(self, value: Value) -> Affine:
         if value not in self._variables:
@@ -32,52 +47,52 @@ class Indices(Arithmetic):
 
     def lane(self, width: int) -> Affine:
         """The number of each lane of a vector."""
-        return self.form(self.vector([self.integer(lane) for lane in range(width)]))
+        return self.form(self._math.vector([self._math.integer(lane) for lane in range(width)]))
 
     def index(self, form: Affine) -> Value:
         if form not in self._indices:
             if form.terms and form.constant:
                 value = self._plus(
-                    self.index(form.symbolic), self.integer(abs(form.constant)), form.constant
+                    self.index(form.symbolic), self._math.integer(abs(form.constant)), form.constant
                 )
             else:
-                value = self.integer(form.constant)
+                value = self._math.integer(form.constant)
                 terms = [(self._atom(atom), factor) for atom, factor in form.terms.items()]
                 # What changes least often comes first, so that loops need not add it again.
                 terms.sort(key=lambda term: (term[0].width, term[0].scope.depth, term[0].serial))
                 for atom, factor in terms:
-                    scaled = self.apply("mul", "int64", atom, self.integer(abs(factor)))
+                    scaled = self._math.apply("mul", "int64", atom, self._math.integer(abs(factor)))
                     value = self._plus(value, scaled, factor)
             self._indices[form] = value
         return self._indices[form]
 
     def _plus(self, left: Value, right: Value, sign: int) -> Value:
-        return self.apply("add" if sign > 0 else "sub", "int64", left, right)
+        return self._math.apply("add" if sign > 0 else "sub", "int64", left, right)
 
     def _atom(self, atom: Atom) -> Value:
         match atom:
             case Div(inner, divisor) | Mod(inner, divisor):
                 op = "floordiv" if isinstance(atom, Div) else "mod"
-                return self.apply(op, "int64", self.index(inner), self.integer(divisor))
+                return self._math.apply(op, "int64", self.index(inner), self._math.integer(divisor))
             case Extreme(op, left, right):
-                self.wishes[_likelier(left - right)] = None
-                return self.apply(op, "int64", self.index(left), self.index(right))
+                self._note(left - right)
+                return self._math.apply(op, "int64", self.index(left), self.index(right))
         assert isinstance(atom.source, Value)
         return atom.source
 
     def nonnegative(self, form: Affine) -> Value:
         """Whether a form is at least 0. Forms that always agree on that give the same value."""
         if form.low >= 0 or form.high < 0:
-            return self.const("bool", form.low >= 0)
+            return self._build.const("bool", form.low >= 0)
         if form not in self._conditions:
-            self.wishes[_likelier(form)] = None
+            self._note(form)
             reduced = form // form.step
-            bound = self.integer(reduced.constant)
+            bound = self._math.integer(reduced.constant)
             if all(factor < 0 for factor in reduced.terms.values()):
-                condition = self.apply("le", "bool", self.index(-reduced.symbolic), bound)
+                condition = self._math.apply("le", "bool", self.index(-reduced.symbolic), bound)
             else:
-                least = self.integer(-reduced.constant)
-                condition = self.apply("le", "bool", least, self.index(reduced.symbolic))
+                least = self._math.integer(-reduced.constant)
+                condition = self._math.apply("le", "bool", least, self.index(reduced.symbolic))
             self._conditions[form] = condition
         return self._conditions[form]
 
@@ -86,8 +101,8 @@ class Indices(Arithmetic):
 
     def inside(self, form: Affine, extent: int) -> Value:
         if form.within(0, extent - 1):
-            return self.true
-        return self.all([self.nonnegative(form), self.below(form, extent)])
+            return self._build.true
+        return self._math.all([self.nonnegative(form), self.below(form, extent)])
 
     def lanes_of(self, atom: Atom) -> int:
         return max(_source(variable).width for variable in affine.variables(atom))
@@ -111,8 +126,3 @@ class Indices(Arithmetic):
 def _source(variable: Var) -> Value:
     assert isinstance(variable.source, Value)
     return variable.source
-
-
-def _likelier(form: Affine) -> Affine:
-    """A form or its complement: whichever is at least 0 over more of its range."""
-    return form if form.high >= -form.low else -form - 1

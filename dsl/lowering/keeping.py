@@ -15,18 +15,20 @@ class KeptRow:
     def __init__(self, evaluator: Evaluator, kept: Kept) -> None:
         self._evaluator, self._code, self._value = evaluator, evaluator.code, kept.value
         self.reduction: ir.Reduce = kept.reduction
-        self._memory = self._code.local(kept, "row", kept.value.dtype, volume(kept.spans))
+        self._memory = self._code.memory.local(kept, "row", kept.value.dtype, volume(kept.spans))
         self._spans = kept.spans
 
     def fill(self, points: Iterable[Point]) -> None:
         for point in points:
             value = self._evaluator.value(self._value, point)
-            self._code.store(self._memory, self._address(point), value, self._code.true)
+            self._code.memory.store(self._memory, self._address(point), value, self._code.true)
 
     def provide(self, points: Iterable[Point]) -> None:
         for point in points:
             if not self._evaluator.provided(self._value, point):
-                value = self._code.load(self._memory, self._address(point), self._value.dtype)
+                value = self._code.memory.load(
+                    self._memory, self._address(point), self._value.dtype
+                )
                 self._evaluator.provide(self._value, point, value)
 
     def _address(self, point: Point) -> Affine:

@@ -1,42 +1,44 @@
 """Loads and stores at affine addresses: scalars, or vectors where the lanes are contiguous."""
 
 import functools
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tilecl.dsl import dtypes
-from tilecl.dsl.analysis import affine, forms
+from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.lowering.code import Memory, Place, Store, Value
+from tilecl.dsl.analysis.forms import stored_range
+from tilecl.dsl.lowering.arithmetic import Arithmetic
+from tilecl.dsl.lowering.builder import Builder
+from tilecl.dsl.lowering.code import Address, Memory, Pointer, Read, Value, Write
 from tilecl.dsl.lowering.indices import Indices
 
-#: A load may make demands of its tile if loops inside the tile move it over at most this share of
-#: its buffer. More, and too many tiles would fall back.
+#: A load's bounds are checked once for its tile if loops inside the tile move it over at most this
+#: share of its buffer. More, and too many tiles would fall back.
 _ROAMING = 1 / 64
 
 #: Lanes whose elements lie up to this far apart are read in one vector, with what lies between.
 _GAP = 4
 
 
-@dataclass(frozen=True)
-class Demands:
-    """Forms that must be at least 0 for a tile's vector loads to stay inside their buffers."""
-
-    depth: int
-    forms: list[Affine] = field(default_factory=list)
-
-
-class Emitter(Indices):
-    """All that lowering needs to write code."""
-
-    def __init__(self, late_loads: bool = False) -> None:
-        super().__init__()
+class Accesses:
+    def __init__(self, build: Builder, math: Arithmetic, forms: Indices, late_loads: bool) -> None:
+        self._build, self._math, self._forms = build, math, forms
         #: Whether loads of buffers stay after the last barrier, as those of local memory must.
         self._late_loads = late_loads
         self.locals: dict[object, Memory] = {}
-        #: While a tile has other code to fall back on: what its own code takes for granted.
-        self.demands: Demands | None = None
+        self._checks: list[tuple[int, list[Affine]]] = []
         self._lane_offsets: dict[Affine, tuple[int, ...]] = {}
+
+    @contextmanager
+    def bounds_checks(self, depth: int) -> Iterator[list[Affine]]:
+        """Collects forms that must be at least 0 for vector loads to stay inside their buffers.
+
+        The caller tests them in the block at `depth`, and has other code to fall back on.
+        """
+        self._checks.append((depth, []))
+        yield self._checks[-1][1]
+        self._checks.pop()
 
     def local(self, key: object, name: str, dtype: str, size: int) -> Memory:
         """The array in local memory that serves one purpose."""
@@ -44,33 +46,37 @@ class Emitter(Indices):
         return self.locals.setdefault((key, memory.dtype, size), memory)
 
     def pointer(self, memory: Memory, base: Affine) -> Value:
-        return self.value("pointer", memory.dtype, 1, (self.index(base),), memory)
+        return self._build.value(Pointer(memory), memory.dtype, 1, (self._forms.index(base),))
 
     def load_element(self, memory: Memory, indices: Sequence[Affine], fill: Value | None) -> Value:
         """An element of a buffer, or `fill` where the indices are out of range."""
         buffer = memory.buffer
         assert buffer
         extents = list(zip(indices, buffer.shape, strict=True))
-        mask = self.all([self.inside(*each) for each in extents]) if fill else self.true
-        if fill is None or mask is self.true:
+        mask = (
+            self._math.all([self._forms.inside(*each) for each in extents])
+            if fill
+            else self._build.true
+        )
+        if fill is None or mask is self._build.true:
             return self.load(memory, self._address(memory, indices), buffer.dtype)
-        if mask is self.false:
+        if mask is self._build.false:
             return fill
         # What all lanes agree on masks the load itself, and the rest masks its result.
-        rows = [(index, extent) for index, extent in extents if self.width_of(index) == 1]
-        uniform = self.all([self.inside(*each) for each in rows])
+        rows = [(index, extent) for index, extent in extents if self._forms.width_of(index) == 1]
+        uniform = self._math.all([self._forms.inside(*each) for each in rows])
         address = self._address(memory, indices)
-        strays = uniform is not mask and bool(self._cover(address)) and not memory.written
-        if uniform is not mask and not strays:
+        may_overrun = uniform is not mask and bool(self._cover(address)) and not memory.written
+        if uniform is not mask and not may_overrun:
             within = [each[0] if each in rows else affine.clamped(*each) for each in extents]
             address = self._address(memory, within)
-        if strays:
+        if may_overrun:
             reached = [affine.clamped(*each) if each in rows else each[0] for each in extents]
-            strays = not self._demanded(memory, self._address(memory, reached))
-        literal = fill if fill.op == "const" else self.literal(buffer.dtype, 0)
-        value = self.load(memory, address, buffer.dtype, uniform, literal, strays)
-        lanes = self.all([self.inside(*each) for each in extents if each not in rows])
-        return self.where(lanes if literal is fill else mask, value, fill)
+            may_overrun = not self._checked(memory, self._address(memory, reached))
+        literal = fill if fill.constant else self._math.literal(buffer.dtype, 0)
+        value = self.load(memory, address, buffer.dtype, uniform, literal, may_overrun)
+        lanes = self._math.all([self._forms.inside(*each) for each in extents if each not in rows])
+        return self._math.where(lanes if literal is fill else mask, value, fill)
 
     def load(
         self,
@@ -79,20 +85,20 @@ class Emitter(Indices):
         dtype: str,
         mask: Value | None = None,
         fill: Value | None = None,
-        strays: bool = False,
+        may_overrun: bool = False,
     ) -> Value:
         """The values at `address` where a scalar `mask` is true, and else the literal `fill`."""
-        width, first = self.width_of(address), self.shared(address)
-        stored = self._stored(memory, fill) if fill and mask is not self.true else None
-        read = functools.partial(self._read, memory, mask or self.true, stored, strays)
+        width, first = self._forms.width_of(address), self.shared(address)
+        stored = self._stored(memory, fill) if fill and mask is not self._build.true else None
+        read = functools.partial(self._read, memory, mask or self._build.true, stored, may_overrun)
         if width == 1:
             value = read(address, 1)
         elif cover := self._cover(address):
             vectors = {run: read(first + run.start, len(run)) for run, _ in cover}
-            value = self.blend([(vectors[run], lane) for run, lane in cover])
+            value = self._math.blend([(vectors[run], lane) for run, lane in cover])
         else:
-            value = self.vector([read(each, 1) for each in self._by_lane(address, width)])
-        return self.apply("cast", "bool", value) if dtype == "bool" else value
+            value = self._math.vector([read(each, 1) for each in self._by_lane(address, width)])
+        return self._math.apply("cast", "bool", value) if dtype == "bool" else value
 
     def store_element(
         self,
@@ -105,30 +111,37 @@ class Emitter(Indices):
         assert memory.buffer
         if combine:
             extents = zip(indices, memory.buffer.shape, strict=True)
-            mask = self.all([mask, *(self.inside(*each) for each in extents)])
+            mask = self._math.all([mask, *(self._forms.inside(*each) for each in extents)])
         self.store(memory, self._address(memory, indices), value, mask, combine)
 
     def store(
         self, memory: Memory, address: Affine, value: Value, mask: Value, combine: str | None = None
     ) -> None:
         value = self._stored(memory, value)
-        width = max(self.width_of(address), value.width, mask.width)
+        width = max(self._forms.width_of(address), value.width, mask.width)
         if width == 1 or (self._offsets(address) == tuple(range(width)) and not combine):
-            self._write(memory, self.shared(address), self.splat(value, width), mask, combine)
+            self._write(memory, self.shared(address), self._math.splat(value, width), mask, combine)
             return
         for lane, each in enumerate(self._by_lane(address, width)):
-            self._write(memory, each, self.lanes(value, [lane]), self.lanes(mask, [lane]), combine)
+            self._write(
+                memory,
+                each,
+                self._math.lanes(value, [lane]),
+                self._math.lanes(mask, [lane]),
+                combine,
+            )
 
-    def _demanded(self, memory: Memory, address: Affine) -> bool:
+    def _checked(self, memory: Memory, address: Affine) -> bool:
         """Whether one check for the whole tile will keep a load inside its buffer."""
-        if self.demands is None:
+        if not self._checks:
             return False
-        low, high = (self.settled(form, self.demands.depth) for form in (address, -address))
-        roaming = -(low + high).constant - 2 * self.width_of(address)
+        depth, checks = self._checks[-1]
+        low, high = (self._forms.settled(form, depth) for form in (address, -address))
+        roaming = -(low + high).constant - 2 * self._forms.width_of(address)
         forms = [low - memory.first, high + memory.last]
         if roaming > _ROAMING * (memory.last - memory.first) or any(f.high < 0 for f in forms):
             return False
-        self.demands.forms.extend(forms)
+        checks.extend(forms)
         return True
 
     def _read(
@@ -136,37 +149,37 @@ class Emitter(Indices):
         memory: Memory,
         mask: Value,
         fill: Value | None,
-        strays: bool,
+        may_overrun: bool,
         address: Affine,
         width: int,
     ) -> Value:
-        if strays and width == 1:
+        if may_overrun and width == 1:
             inside = affine.clamped(address - memory.first, memory.last + 1 - memory.first)
-            address, strays = inside + memory.first, False
+            address, may_overrun = inside + memory.first, False
         base = address.symbolic
         args = [self.pointer(memory, base), mask]
-        if self.epoch and (memory.buffer is None or self._late_loads):
-            args.append(self.epoch)
+        if self._build.epoch and (memory.buffer is None or self._late_loads):
+            args.append(self._build.epoch)
         bounds = None
         if memory.buffer and memory.buffer.role == "table" and memory.dtype in dtypes.INTEGERS:
-            bounds = None if fill or strays else forms.stored_range(memory.buffer)
-        strays &= not address.within(memory.first, memory.last + 1 - width)
-        filling = fill and self.splat(fill, width)
-        place = Place(memory, base, address.constant, filling, strays=strays)
-        return self.value("load", memory.dtype, width, args, place, bounds)
+            bounds = None if fill or may_overrun else stored_range(memory.buffer)
+        may_overrun &= not address.within(memory.first, memory.last + 1 - width)
+        filling = fill and self._math.splat(fill, width)
+        place = Address(memory, base, address.constant, filling, may_overrun=may_overrun)
+        return self._build.value(Read(place), memory.dtype, width, args, bounds)
 
     def _write(
         self, memory: Memory, address: Affine, value: Value, mask: Value, combine: str | None
     ) -> None:
         if mask.high:
-            place = Place(memory, address.symbolic, address.constant)
+            place = Address(memory, address.symbolic, address.constant)
             pointer = self.pointer(memory, address.symbolic)
-            self.emit(Store(place, pointer, value, None if mask.low else mask, combine))
+            self._build.emit(Write(place, pointer, value, None if mask.low else mask, combine))
 
     def _stored(self, memory: Memory, value: Value) -> Value:
         if value.dtype == "bool":
-            value = self.apply("cast", "uint8", value)
-        return self.convert(value, memory.dtype)
+            value = self._math.apply("cast", "uint8", value)
+        return self._math.convert(value, memory.dtype)
 
     def _address(self, memory: Memory, indices: Sequence[Affine]) -> Affine:
         assert memory.buffer
@@ -176,8 +189,8 @@ class Emitter(Indices):
         """How far each lane's address lies from `shared`, or nothing if that is not constant."""
         varying = address - self.shared(address)
         if varying not in self._lane_offsets:
-            width = self.width_of(varying)
-            lane = set(self.lane(width).variables())
+            width = self._forms.width_of(varying)
+            lane = set(self._forms.lane(width).variables())
             known = range(width) if lane and lane == set(varying.variables()) else ()
             offsets = (affine.evaluated(varying, dict.fromkeys(lane, number)) for number in known)
             self._lane_offsets[varying] = tuple(offsets)
@@ -188,15 +201,17 @@ class Emitter(Indices):
 
     def shared(self, address: Affine) -> Affine:
         """The part of an address that all lanes share."""
-        shared = {a: c for a, c in address.terms.items() if self.lanes_of(a) == 1}
+        shared = {a: c for a, c in address.terms.items() if self._forms.lanes_of(a) == 1}
         return Affine(address.constant, shared)
 
     def _by_lane(self, address: Affine, width: int) -> list[Affine]:
         first = self.shared(address)
         if offsets := self._offsets(address):
             return [first + offset for offset in offsets]
-        varying = self.index(address - first)
-        return [first + self.form(self.lanes(varying, [lane])) for lane in range(width)]
+        varying = self._forms.index(address - first)
+        return [
+            first + self._forms.form(self._math.lanes(varying, [lane])) for lane in range(width)
+        ]
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,7 +8,7 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
 from tilecl.dsl.lowering.sweeps import Element
-from tilecl.dsl.schedule.plan import Sweep
+from tilecl.dsl.schedule.plan import SpanSchedule
 
 
 class Panel:
@@ -17,7 +17,9 @@ class Panel:
     So the product's loop reads it in order, whatever the factor's strides, masks and type.
     """
 
-    def __init__(self, evaluator: Evaluator, factor: ir.Expr, sweeps: Sequence[Sweep]) -> None:
+    def __init__(
+        self, evaluator: Evaluator, factor: ir.Expr, sweeps: Sequence[SpanSchedule]
+    ) -> None:
         self._evaluator, self._code, self._factor = evaluator, evaluator.code, factor
         self._spans = [a for sweep in sweeps for a in sweep.dim.axes if a in factor.axes]
         self._units = {axis: Affine() for axis in factor.axes if axis.extent == 1}
@@ -27,21 +29,25 @@ class Panel:
         code, evaluator, factor = self._code, self._evaluator, self._factor
         points = {self._slot(output.point): output.point for output in outputs}
         self._slots = {slot: number for number, slot in enumerate(points)}
-        self._lanes = max((code.width_of(index) for slot in points for index in slot), default=1)
+        self._lanes = max(
+            (code.forms.width_of(index) for slot in points for index in slot), default=1
+        )
         size = volume(self._spans) * len(points) * self._lanes
-        self._memory = code.local(factor, "panel", factor.dtype, size)
+        self._memory = code.memory.local(factor, "panel", factor.dtype, size)
         with ExitStack() as loops:
             step = dict(self._units)
             for span in self._spans:
-                loop = code.loop(span.name, code.integer(0), code.integer(span.extent))
-                step[span] = code.form(loops.enter_context(loop))
+                loop = code.build.loop(
+                    span.name, code.math.integer(0), code.math.integer(span.extent)
+                )
+                step[span] = code.forms.form(loops.enter_context(loop))
             for point in (point | step for point in points.values()):
                 value = evaluator.value(factor, point)
-                code.store(self._memory, self._address(point), value, code.true)
-        code.fence()
+                code.memory.store(self._memory, self._address(point), value, code.true)
+        code.build.fence()
 
     def provide(self, point: Point) -> None:
-        value = self._code.load(self._memory, self._address(point), self._factor.dtype)
+        value = self._code.memory.load(self._memory, self._address(point), self._factor.dtype)
         self._evaluator.provide(self._factor, point, value)
 
     def _slot(self, point: Point) -> tuple[Affine, ...]:
@@ -52,4 +58,4 @@ class Panel:
         for span in self._spans:
             row = row * span.extent + point[span]
         slot = row * len(self._slots) + self._slots[self._slot(point)]
-        return slot * self._lanes + (self._code.lane(self._lanes) if self._lanes > 1 else 0)
+        return slot * self._lanes + (self._code.forms.lane(self._lanes) if self._lanes > 1 else 0)

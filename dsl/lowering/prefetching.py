@@ -11,29 +11,33 @@ from tilecl.dsl.schedule.plan import LINE_BYTES, NextRow
 def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
     """Each member asks for its share of the lines, once in a tile."""
     code, team = sweeper.code, sweeper.team
-    if row in code.memo:
+    if row in code.build.memo:
         return
-    code.memo[row] = True
+    code.build.memo[row] = True
     line = LINE_BYTES // dtypes.SIZE[memory.dtype]
     start = sweeper.row_start(row.access) + row.distance
     for first in range(0, row.length, line * team.size):
         along = affine.minimum(team.member * line + first, row.length - 1)
-        code.emit(Prefetch(code.pointer(memory, affine.minimum(start + along, memory.last))))
+        code.build.emit(
+            Prefetch(code.memory.pointer(memory, affine.minimum(start + along, memory.last)))
+        )
 
 
 def prefetching(leaf: Leaf, evaluator: Evaluator, origin: Point, row: NextRow) -> Leaf:
     """A tile's second sweep finds its row in a CPU's cache, so each step asks for the next's."""
     code, access = evaluator.code, row.access
     memory = evaluator.memories[access.buffer]
-    earlier = sum((row, number) in code.memo for number in range(2))
-    code.memo[row, earlier] = True
+    earlier = sum((row, number) in code.build.memo for number in range(2))
+    code.build.memo[row, earlier] = True
 
     def asking(chosen: list[list[Step]], state: State) -> State:
         for element in crossed(code, [flattened(steps) for steps in chosen]):
             point = origin | element.point
             address = affine.total([(point[a], n) for a, n in access.strides.items() if a in point])
-            ahead = code.shared(address) + (access.start + row.distance)
-            code.emit(Prefetch(code.pointer(memory, affine.clamped(ahead, memory.last + 1))))
+            ahead = code.memory.shared(address) + (access.start + row.distance)
+            code.build.emit(
+                Prefetch(code.memory.pointer(memory, affine.clamped(ahead, memory.last + 1)))
+            )
         return leaf(chosen, state)
 
     return asking if earlier == 1 else leaf

@@ -27,7 +27,7 @@ from tilecl.dsl.lowering.sweeps import (
     flattened,
     in_blocks,
 )
-from tilecl.dsl.schedule.plan import SHORT_LOOP, NextRow, Sweep
+from tilecl.dsl.schedule.plan import SHORT_LOOP, NextRow, SpanSchedule
 from tilecl.dsl.schedule.staging import factors
 
 #: A sum of products up to this long is one chain of multiply-adds.
@@ -59,7 +59,9 @@ class Reducer:
                     jobs[self.evaluator.key(node, point)] = (node, point)
         return [v for jobs in batches.values() if jobs for v in Batch(self, [*jobs.values()]).run()]
 
-    def sweep(self, sweeps: Sequence[Sweep], leaf: Leaf, looper: Looper, state: State) -> State:
+    def sweep(
+        self, sweeps: Sequence[SpanSchedule], leaf: Leaf, looper: Looper, state: State
+    ) -> State:
         if self.next_row and self.sweeper.team.size == 1 and any(each.simd for each in sweeps):
             leaf = prefetching(leaf, self.evaluator, self.sweeper.origin, self.next_row)
         return self.sweeper.run(sweeps, leaf, looper, state)
@@ -107,12 +109,14 @@ class Batch:
         state = self._reducer.sweep(self._sweeps, self.leaf, self._loop, None)
         assert state
         if self._kept:
-            code.fence()
+            code.build.fence()
         width = self._width
         while width > 1:
-            whole = [code.splat(value, width) for value in state]
+            whole = [code.math.splat(value, width) for value in state]
             width //= 2
-            low, high = ([code.lanes(v, range(n, n + width)) for v in whole] for n in (0, width))
+            low, high = (
+                [code.math.lanes(v, range(n, n + width)) for v in whole] for n in (0, width)
+            )
             state = self._joined(low, high)
         if any(sweep.team > 1 for sweep in self._sweeps):
             purposes = [
@@ -123,7 +127,7 @@ class Batch:
             for round in team.rounds(ordered=False):
                 if (row := self._reducer.next_row) and not round.shuffled:
                     # After its own loads, and before it waits for those of the slowest member.
-                    code.keep(state)
+                    code.build.keep(state)
                     memory = self._evaluator.memories[row.access.buffer]
                     prefetch(self._reducer.sweeper, memory, row)
                 held = [k.holding(code, v) for k, v in zip(self.kinds(1), state, strict=True)]
@@ -197,7 +201,7 @@ class Batch:
         if element.mask is self._code.true:
             return values
         return [
-            self._code.where(element.mask, *pair)
+            self._code.math.where(element.mask, *pair)
             for pair in zip(values, self.identity, strict=True)
         ]
 

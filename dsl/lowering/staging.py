@@ -39,7 +39,7 @@ class Stager:
         for axis, (rows, columns) in enumerate(staged_boxes(plan)):
             operand = plan.staging.operands[axis]
             size = copies * rows * (columns + STAGING_PAD)
-            memory = code.local(axis, "staged", operand.value.dtype, size)
+            memory = code.memory.local(axis, "staged", operand.value.dtype, size)
             self._boxes.append(_Box(operand, memory, rows, columns, axis))
 
     def run(self) -> None:
@@ -54,7 +54,7 @@ class Stager:
         self._store(
             box, Affine(), self._fetch(box, lambda row: Element(self._slot(1, row), code.true))
         )
-        code.barrier()
+        code.build.barrier()
         across, down = (self._plan.grid[axis][0].size for axis in (0, 1))
         first = self._tiles.local_id(1) * down
         return [
@@ -76,7 +76,9 @@ class Stager:
                 run = gcd(span.extent, position.step)
                 whole, lane = divmod(position, run)
                 index = affine.minimum(whole, span.extent // run - 1) * run + lane
-                return Element(units | span.bind(index), code.below(whole, span.extent // run))
+                return Element(
+                    units | span.bind(index), code.forms.below(whole, span.extent // run)
+                )
 
             return [self._fetch(box, step) for box in self._boxes]
 
@@ -88,9 +90,9 @@ class Stager:
                     [self._read(box, at, column) for column in range(size)]
                     for box, size in zip(self._boxes, (across, down), strict=True)
                 )
-                products = [code.apply("mul", node.dtype, a, b) for a in left for b in right]
+                products = [code.math.apply("mul", node.dtype, a, b) for a in left for b in right]
                 sums = [
-                    code.apply("add", node.dtype, *pair)
+                    code.math.apply("add", node.dtype, *pair)
                     for pair in zip(sums, products, strict=True)
                 ]
             return sums
@@ -98,14 +100,14 @@ class Stager:
         def store(trip: Affine, fetched: list[list[tuple[Affine, Value, Value]]]) -> None:
             for box, writes in zip(self._boxes, fetched, strict=True):
                 self._store(box, trip % 2 * depth, writes)
-            code.barrier()
+            code.build.barrier()
 
         def overlapped(trip: Affine, sums: State) -> State:
             """The next boxes are on their way while these are multiplied."""
             fetched = fetch(trip + 1)
-            code.keep([value for writes in fetched for _, value, _ in writes])
+            code.build.keep([value for writes in fetched for _, value, _ in writes])
             sums = multiply(trip, sums)
-            code.keep(sums)
+            code.build.keep(sums)
             store(trip + 1, fetched)
             return sums
 
@@ -132,18 +134,18 @@ class Stager:
             left, top = divmod(item, high)
         else:
             top, left = divmod(item, broad)
-        busy = code.below(item, high * broad)
+        busy = code.forms.below(item, high * broad)
         writes = []
         for row, row_counts in self._share(top, high, box.rows, tall):
             step = at_row(row)
             for column, column_counts in self._share(left, broad, box.columns, wide):
                 point = self._points[0] | step.point | self._slot(box.axis, column)
                 value = self._evaluator.value(operand.value, point)
-                value = code.where(step.mask, value, code.literal(operand.value.dtype, 0))
+                value = code.math.where(step.mask, value, code.math.literal(operand.value.dtype, 0))
                 address = self._address(
                     box, row, *divmod(column, self._plan.grid[box.axis][0].size)
                 )
-                writes.append((address, value, code.all([busy, row_counts, column_counts])))
+                writes.append((address, value, code.math.all([busy, row_counts, column_counts])))
         return writes
 
     def _share(
@@ -154,7 +156,7 @@ class Stager:
         return [
             (
                 affine.minimum(first + start, runs - 1) * run + lane,
-                self._code.below(first + start, runs),
+                self._code.forms.below(first + start, runs),
             )
             for start in range(0, runs, stride)
             for lane in range(run)
@@ -175,8 +177,10 @@ class Stager:
 
     def _store(self, box: _Box, row: Affine, writes: list[tuple[Affine, Value, Value]]) -> None:
         for address, value, mask in writes:
-            self._code.store(box.memory, address + row * (box.columns + STAGING_PAD), value, mask)
+            self._code.memory.store(
+                box.memory, address + row * (box.columns + STAGING_PAD), value, mask
+            )
 
     def _read(self, box: _Box, row: Affine, offset: int) -> Value:
         address = self._address(box, row, self._tiles.local_id(box.axis), Affine(offset))
-        return self._code.load(box.memory, address, box.operand.value.dtype)
+        return self._code.memory.load(box.memory, address, box.operand.value.dtype)

@@ -29,7 +29,7 @@ def write_stores(loop: ir.Loop, reducer: Reducer, outputs: Sequence[Element]) ->
     roots = [node for store in loop.stores for node in store.operands]
     results = reducer.prepare(roots, [output.point for output in outputs])
     if in_place:
-        reducer.evaluator.code.keep(results)
+        reducer.evaluator.code.build.keep(results)
     for spans in dict.fromkeys(frozenset(store.spans) for store in loop.stores):
         stores = [store for store in loop.stores if frozenset(store.spans) == spans]
         _Stores(stores, reducer, outputs, in_place).run()
@@ -48,7 +48,9 @@ class _Stores:
         self._shared = any(sweep.team > 1 for sweep in self._sweeps)
         first = Element(
             {span: Affine() for span in stores[0].spans},
-            self._code.true if self._shared else self._code.below(reducer.sweeper.team.member, 1),
+            self._code.true
+            if self._shared
+            else self._code.forms.below(reducer.sweeper.team.member, 1),
         )
         self._outputs = crossed(self._code, [outputs, [first]])
         self._scans = {
@@ -63,7 +65,7 @@ class _Stores:
         self._bases: dict[int, Value] = {}
 
     def run(self) -> None:
-        zeros = [self._code.literal(kind.dtype, 0) for kind in self._kinds]
+        zeros = [self._code.math.literal(kind.dtype, 0) for kind in self._kinds]
         self._reducer.sweep(self._sweeps, self._leaf, self._loop, zeros)
 
     def _kind(self, scan: ir.Scan, point: Point) -> Accumulator:
@@ -84,13 +86,13 @@ class _Stores:
         code, sums, outer = self._code, state or [], self._bases
         floats = {n: value for n, value in enumerate(sums) if value.dtype in dtypes.FLOATS}
         self._bases = {n: self._plus(outer.get(n), value) for n, value in floats.items()}
-        zeros = [code.literal(v.dtype, 0) if n in floats else v for n, v in enumerate(sums)]
+        zeros = [code.math.literal(v.dtype, 0) if n in floats else v for n, v in enumerate(sums)]
         sums = self._loop(name, start, stop, most, trip, zeros) or []
         self._bases = outer
         return [self._plus(floats.get(n), value) for n, value in enumerate(sums)]
 
     def _plus(self, base: Value | None, value: Value) -> Value:
-        return value if base is None else self._code.apply("add", value.dtype, base, value)
+        return value if base is None else self._code.math.apply("add", value.dtype, base, value)
 
     def _leaf(self, chosen: list[list[Step]], state: State) -> State:
         code, evaluator = self._code, self._evaluator
@@ -116,13 +118,15 @@ class _Stores:
             for e in elements
         ]
         if self._in_place:
-            indices = [code.index(index.symbolic) for write in writes for index in write[1]]
-            code.keep([*(write[2] for write in writes), *indices, *after])
+            indices = [code.forms.index(index.symbolic) for write in writes for index in write[1]]
+            code.build.keep([*(write[2] for write in writes), *indices, *after])
             if self._reducer.sweeper.team.size > 1 and not all(e.mask.low for e in elements):
                 # A member with nothing to store has read an element that another will write.
-                code.barrier(updating=True)
+                code.build.barrier(updating=True)
         for store, forms, value, mask in writes:
-            code.store_element(evaluator.memories[store.buffer], forms, value, mask, store.combine)
+            code.memory.store_element(
+                evaluator.memories[store.buffer], forms, value, mask, store.combine
+            )
         return after
 
     def _value(self, store: ir.Store, point: Point) -> Value:
@@ -130,7 +134,9 @@ class _Stores:
         if store.combine != "add":
             return value
         # Each lane adds once, even where all have the same indices and value.
-        return self._code.splat(value, max(map(self._code.width_of, point.values()), default=1))
+        return self._code.math.splat(
+            value, max(map(self._code.forms.width_of, point.values()), default=1)
+        )
 
     def _scan(
         self,
@@ -144,8 +150,8 @@ class _Stores:
         `before` has each point's base, and its sum since then.
         """
         code, evaluator = self._code, self._evaluator
-        add = functools.partial(code.apply, "add", scan.dtype)
-        zero = code.literal(scan.dtype, 0)
+        add = functools.partial(code.math.apply, "add", scan.dtype)
+        zero = code.math.literal(scan.dtype, 0)
         runs = [(point, step) for point in points for step in steps]
         sums, totals = map(list, zip(*(self._sums(scan, *run) for run in runs), strict=True))
         #: The sum of each step over the members that come before this one.
@@ -159,7 +165,7 @@ class _Stores:
             for place in range(len(runs)):
                 totals[place] = functools.reduce(add, [peer.values[place] for peer in peers])
                 earlier[place] += [
-                    code.where(peer.earlier, peer.values[place], zero)
+                    code.math.where(peer.earlier, peer.values[place], zero)
                     for peer in peers
                     if peer.earlier.high
                 ]
@@ -177,18 +183,21 @@ class _Stores:
     def _sums(self, scan: ir.Scan, point: Point, step: Step) -> tuple[list[Value], Value]:
         """The running sums within one step, and their total."""
         code = self._code
-        add = functools.partial(code.apply, "add", scan.dtype)
-        zero = code.literal(scan.dtype, 0)
+        add = functools.partial(code.math.apply, "add", scan.dtype)
+        zero = code.math.literal(scan.dtype, 0)
         terms = [
-            code.where(e.mask, self._evaluator.value(scan.value, point | e.point), zero)
+            code.math.where(e.mask, self._evaluator.value(scan.value, point | e.point), zero)
             for e in step
         ]
         width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
         if width == 1:
             sums = list(itertools.accumulate(terms, add))
             return sums, sums[-1]
-        vector = code.splat(terms[0], width)
+        vector = code.math.splat(terms[0], width)
         for gap in (1 << n for n in range(width.bit_length() - 1)):
-            moved = code.lanes(vector, [max(lane - gap, 0) for lane in range(width)])
-            vector = add(vector, code.where(code.nonnegative(code.lane(width) - gap), moved, zero))
-        return [vector], code.lanes(vector, [width - 1])
+            moved = code.math.lanes(vector, [max(lane - gap, 0) for lane in range(width)])
+            vector = add(
+                vector,
+                code.math.where(code.forms.nonnegative(code.forms.lane(width) - gap), moved, zero),
+            )
+        return [vector], code.math.lanes(vector, [width - 1])

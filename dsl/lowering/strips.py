@@ -50,33 +50,35 @@ class Strip:
         self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
     ) -> State:
         code = self._code
-        with code.loop(name, code.index(start), code.index(stop)) as index:
-            return trip(code.form(index), state)
+        with code.build.loop(name, code.forms.index(start), code.forms.index(stop)) as index:
+            return trip(code.forms.form(index), state)
 
     def _slots(self, number: Affine, batch: Batch) -> list[tuple[Accumulator, Memory, Affine]]:
         code = self._code
         return [
             (
                 kind,
-                code.local((self, place), "strip", kind.container, self._length * kind.width),
-                number * kind.width + (code.lane(kind.width) if kind.width > 1 else 0),
+                code.memory.local(
+                    (self, place), "strip", kind.container, self._length * kind.width
+                ),
+                number * kind.width + (code.forms.lane(kind.width) if kind.width > 1 else 0),
             )
             for place, kind in enumerate(batch.kinds(1))
         ]
 
     def _read(self, number: Affine, batch: Batch) -> list[Value]:
         code = self._code
-        code.fence()
+        code.build.fence()
         state = []
         for kind, memory, address in self._slots(number, batch):
-            value = code.load(memory, address, kind.container)
-            state.append(code.pinned("acc", value, kind.bounds) if kind.bounds else value)
+            value = code.memory.load(memory, address, kind.container)
+            state.append(code.build.pinned("acc", value, kind.bounds) if kind.bounds else value)
         # A part's new value may be stored before another part has used its old one.
-        code.keep(state)
+        code.build.keep(state)
         return state
 
     def _write(self, number: Affine, batch: Batch, state: State) -> None:
         assert state
         code = self._code
         for (kind, memory, address), value in zip(self._slots(number, batch), state, strict=True):
-            code.store(memory, address, kind.holding(code, value), code.true)
+            code.memory.store(memory, address, kind.holding(code, value), code.true)

@@ -12,10 +12,10 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.ranges import Range
 from tilecl.dsl.lowering.arithmetic import container
 from tilecl.dsl.lowering.code import Assign, Value
+from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.lowering.evaluation import Point
-from tilecl.dsl.lowering.memory import Emitter
 from tilecl.dsl.lowering.teams import Team
-from tilecl.dsl.schedule.plan import SHORT_LOOP, Sweep, ceil_div
+from tilecl.dsl.schedule.plan import SHORT_LOOP, SpanSchedule, ceil_div
 
 #: A float accumulator takes this many trips, and is then added to one of the level above. So the
 #: error of a sum grows with the logarithm of its length.
@@ -43,7 +43,7 @@ class Accumulator:
         return container(self.dtype, self.bounds) if self.bounds else self.dtype
 
     def holding(self, code: Emitter, value: Value) -> Value:
-        return code.splat(code.convert(value, self.container), self.width)
+        return code.math.splat(code.math.convert(value, self.container), self.width)
 
 
 #: Neighbouring elements that a work-item takes together.
@@ -59,17 +59,19 @@ Looper: TypeAlias = Callable[[str, Affine, Affine, int, Trip, State], State]
 @dataclass(frozen=True)
 class Sweeper:
     code: Emitter
-    sweeps: Sequence[Sweep]
+    sweeps: Sequence[SpanSchedule]
     team: Team
     #: Which part of a split span this tile takes.
     part: Affine
     #: The tile's first output.
     origin: Point
 
-    def of(self, spans: Sequence[ir.Axis]) -> list[Sweep]:
+    def of(self, spans: Sequence[ir.Axis]) -> list[SpanSchedule]:
         return [sweep for sweep in self.sweeps if sweep.dim.axes[0] in spans]
 
-    def run(self, sweeps: Sequence[Sweep], leaf: Leaf, looper: Looper, state: State) -> State:
+    def run(
+        self, sweeps: Sequence[SpanSchedule], leaf: Leaf, looper: Looper, state: State
+    ) -> State:
         def nest(chosen: list[list[Step]], state: State) -> State:
             if len(chosen) == len(sweeps):
                 return leaf(chosen, state)
@@ -90,32 +92,34 @@ class Sweeper:
 
         return nest([], state)
 
-    def _step(self, sweep: Sweep, number: Affine, mask: Value | None = None) -> Step:
+    def _step(self, sweep: SpanSchedule, number: Affine, mask: Value | None = None) -> Step:
         vector = number * sweep.team + (self.team.member if sweep.team > 1 else 0)
         vectors = sweep.vectors
-        mask = self.code.all([mask or self.code.true, self.code.below(vector, vectors)])
+        mask = self.code.math.all([mask or self.code.true, self.code.forms.below(vector, vectors)])
         first = affine.minimum(vector, vectors - 1) * sweep.width
         if sweep.realigned:
             # The head again, in a form that cancels the row's start in an address.
             start = self.row_start(sweep.realigned)
             first += -(-start // sweep.alignment) * sweep.alignment - start
         if sweep.simd:
-            return [Element(sweep.dim.bind(first + self.code.lane(sweep.width)), mask)]
+            return [Element(sweep.dim.bind(first + self.code.forms.lane(sweep.width)), mask)]
         return [Element(sweep.dim.bind(first + lane), mask) for lane in range(sweep.width)]
 
-    def _rest(self, sweep: Sweep) -> list[Step]:
+    def _rest(self, sweep: SpanSchedule) -> list[Step]:
         """The steps after the last trip. They are the last part's."""
         code, extent = self.code, sweep.dim.extent
-        mine = code.nonnegative(self.part - (sweep.shares - 1)) if sweep.parts > 1 else code.true
+        mine = (
+            code.forms.nonnegative(self.part - (sweep.shares - 1)) if sweep.parts > 1 else code.true
+        )
         vectors, odd = sweep.vectors, sweep.odd
         numbers = range(sweep.trips * sweep.unroll, -(-vectors // sweep.team))
         steps = [self._step(sweep, Affine(number), mine) for number in numbers]
         member = self.team.member if sweep.team > 1 else Affine()
         if odd and sweep.simd:
             # The last vector is shifted inwards, and its first lanes have been counted.
-            lane = code.lane(sweep.width)
-            new = code.nonnegative(lane - (sweep.width - odd))
-            mask = code.all([mine, code.below(member, 1), new])
+            lane = code.forms.lane(sweep.width)
+            new = code.forms.nonnegative(lane - (sweep.width - odd))
+            mask = code.math.all([mine, code.forms.below(member, 1), new])
             return [*steps, [Element(sweep.dim.bind(lane + (extent - sweep.width)), mask)]]
         for first in range(0, odd, sweep.team):
             number = affine.minimum(member + first, odd - 1)
@@ -123,9 +127,11 @@ class Sweeper:
             if sweep.realigned:
                 # Some lie before the vectors, in the row's head, and the others after.
                 head = -self.row_start(sweep.realigned) % sweep.alignment
-                after = code.nonnegative(number - head)
-                index = code.form(code.where(after, code.index(index), code.index(number)))
-            mask = code.all([mine, code.below(member + first, odd)])
+                after = code.forms.nonnegative(number - head)
+                index = code.forms.form(
+                    code.math.where(after, code.forms.index(index), code.forms.index(number))
+                )
+            mask = code.math.all([mine, code.forms.below(member + first, odd)])
             steps.append([Element(sweep.dim.bind(index), mask)])
         return steps
 
@@ -140,7 +146,7 @@ def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element
     for choice in itertools.product(*factors):
         point = {axis: index for element in choice for axis, index in element.point.items()}
         masks = [element.mask for element in choice if element.mask is not code.true]
-        elements.append(Element(point, code.all(masks)))
+        elements.append(Element(point, code.math.all(masks)))
     return elements
 
 
@@ -181,15 +187,17 @@ def carrying(
     state: Sequence[Value],
 ) -> list[Value]:
     """A loop whose trips hand values on. Gives those of the last."""
-    variables = [code.declare("acc", k.holding(code, v)) for k, v in zip(kinds, state, strict=True)]
+    variables = [
+        code.build.declare("acc", k.holding(code, v)) for k, v in zip(kinds, state, strict=True)
+    ]
 
     def read() -> list[Value]:
-        return [code.read(v, kind.bounds) for v, kind in zip(variables, kinds, strict=True)]
+        return [code.build.read(v, kind.bounds) for v, kind in zip(variables, kinds, strict=True)]
 
-    with code.loop(name, code.index(start), code.index(stop)) as index:
-        results = trip(code.form(index), read()) or []
+    with code.build.loop(name, code.forms.index(start), code.forms.index(stop)) as index:
+        results = trip(code.forms.form(index), read()) or []
         results = [kind.holding(code, value) for kind, value in zip(kinds, results, strict=True)]
-        code.keep(results)
+        code.build.keep(results)
         for variable, value in zip(variables, results, strict=True):
-            code.emit(Assign(variable, value))
+            code.build.emit(Assign(variable, value))
     return read()

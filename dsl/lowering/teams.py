@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.lowering.code import Value
-from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.code import Shuffle, Value
+from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.plan import WARP
 
@@ -45,7 +45,7 @@ class Team:
 
     @property
     def member(self) -> Affine:
-        return self.code.named("member", self.item // self.stride % self.size)
+        return self.code.forms.named("member", self.item // self.stride % self.size)
 
     def rounds(self, ordered: bool) -> Iterator[Round]:
         """After these, each member has met all the others. If `ordered`, the nearest came first."""
@@ -69,44 +69,44 @@ class Team:
         if round.shuffled:
             theirs = [self._shuffled(value, round.stride) for value in values]
             # Every member must take part, even one that has no use for the result.
-            code.keep(theirs)
-            return [Peer(list(values), code.false), Peer(theirs, code.nonnegative(digit - 1))]
-        known = len(code.locals)
+            code.build.keep(theirs)
+            return [Peer(list(values), code.false), Peer(theirs, code.forms.nonnegative(digit - 1))]
+        known = len(code.memory.locals)
         arrays = [
-            code.local(purpose, "shared", value.dtype, (self.item.high + 1) * value.width)
+            code.memory.local(purpose, "shared", value.dtype, (self.item.high + 1) * value.width)
             for value, purpose in zip(values, purposes, strict=True)
         ]
-        if code.loops or len(code.locals) < known + len(arrays):
+        if code.build.loops or len(code.memory.locals) < known + len(arrays):
             # Some member may still be reading what an array held before.
-            code.keep(values)
-            code.barrier()
+            code.build.keep(values)
+            code.build.barrier()
         for array, value in zip(arrays, values, strict=True):
-            code.store(array, self._address(self.item, value), value, code.true)
-        code.barrier()
+            code.memory.store(array, self._address(self.item, value), value, code.true)
+        code.build.barrier()
         peers = []
         for other in [self.item % round.radix] if round.turned else map(Affine, range(round.radix)):
             item = self.item + (other - digit) * round.stride
             theirs = [
-                code.load(array, self._address(item, value), value.dtype)
+                code.memory.load(array, self._address(item, value), value.dtype)
                 for array, value in zip(arrays, values, strict=True)
             ]
-            peers.append(Peer(theirs, code.nonnegative(digit - other - 1)))
-        code.keep([value for peer in peers for value in peer.values])
+            peers.append(Peer(theirs, code.forms.nonnegative(digit - other - 1)))
+        code.build.keep([value for peer in peers for value in peer.values])
         return peers
 
     def _address(self, item: Affine, value: Value) -> Affine:
-        return item * value.width + self.code.lane(value.width)
+        return item * value.width + self.code.forms.lane(value.width)
 
     def _shuffled(self, value: Value, stride: int) -> Value:
         code = self.code
         if value.dtype == "bool":
-            return code.apply(
-                "cast", "bool", self._shuffled(code.apply("cast", "int32", value), stride)
+            return code.math.apply(
+                "cast", "bool", self._shuffled(code.math.apply("cast", "int32", value), stride)
             )
         assert dtypes.SIZE[value.dtype] >= 4
-        words = code.bits(value, "uint32")
-        parts = [code.lanes(words, [lane]) for lane in range(words.width)]
+        words = code.math.bits(value, "uint32")
+        parts = [code.math.lanes(words, [lane]) for lane in range(words.width)]
         # The name ties each shuffle to this block: it must not move out of a loop.
-        here = code.name("", "bool")
-        moved = [code.value("shuffle", "uint32", 1, (part, here), stride) for part in parts]
-        return code.bits(code.vector(moved), value.dtype)
+        here = code.build.name("", "bool")
+        moved = [code.build.value(Shuffle(stride), "uint32", 1, (part, here)) for part in parts]
+        return code.math.bits(code.math.vector(moved), value.dtype)

@@ -3,7 +3,20 @@
 import math
 
 from tilecl.dsl import dtypes
-from tilecl.dsl.lowering.code import WRAPS, Memory, Place, Value
+from tilecl.dsl.lowering.code import (
+    Address,
+    Bits,
+    Compute,
+    Constant,
+    Lanes,
+    Memory,
+    Pointer,
+    Query,
+    Read,
+    Shuffle,
+    Value,
+    Vector,
+)
 from tilecl.dsl.opencl.library import Library
 from tilecl.dsl.opencl.spelling import literal, mask_type, type_name
 
@@ -39,14 +52,14 @@ class Expressions:
         text, own = self._expression(value)
         return text if own >= binding else f"({text})"
 
-    def element(self, pointer: Value, place: Place, value: Value) -> str:
+    def element(self, pointer: Value, place: Address, value: Value) -> str:
         """What to read or assign to, for a scalar or an aligned vector."""
         if not place.aligned:
             return f"{self.text(pointer)}[{place.offset}]"
         target = pointer_type(place.memory, type_name(value.dtype, value.width))
         return f"*({target}){self.address(pointer, place, _UNARY)}"
 
-    def address(self, pointer: Value, place: Place, binding: int = _CHOICE) -> str:
+    def address(self, pointer: Value, place: Address, binding: int = _CHOICE) -> str:
         if not place.offset:
             return self.text(pointer)
         text = f"{self.text(pointer)} {'+' if place.offset > 0 else '-'} {abs(place.offset)}"
@@ -58,47 +71,51 @@ class Expressions:
     def _expression(self, value: Value) -> tuple[str, int]:
         args, own = value.args, type_name(value.dtype, value.width)
         match value.op:
-            case "const":
-                text = literal(value.dtype, value.detail, value.width)
+            case Constant(number):
+                text = literal(value.dtype, number, value.width)
                 return text, _UNARY if text[0] in "(-" else _ATOM
-            case "query":
-                return f"(int){value.detail}", _UNARY
-            case "pointer":
-                return f"{self.names[value.detail]} + {self.text(args[0], _PRODUCT)}", _SUM
-            case "load":
+            case Query(function, axis):
+                return f"(int){function}({axis})", _UNARY
+            case Pointer(memory):
+                return f"{self.names[memory]} + {self.text(args[0], _PRODUCT)}", _SUM
+            case Read():
                 return self._load(value)
-            case "shuffle":
-                return f"{self._library.shuffle()}({self.text(args[0])}, {value.detail})", _ATOM
-            case "bits":
+            case Shuffle(stride):
+                return f"{self._library.shuffle()}({self.text(args[0])}, {stride})", _ATOM
+            case Bits():
                 return self._call(f"as_{own}", *args)
-            case "vector" if value.dtype == "bool":
+            case Vector() if value.dtype == "bool":
                 return f"({own})(-{self.text(args[0], _ATOM)})", _UNARY
-            case "vector":
+            case Vector():
                 return self._call(f"({own})", *args)[0], _UNARY
-            case "lanes":
-                text = f"{self.text(args[0], _ATOM)}.s{''.join(f'{n:x}' for n in value.detail)}"
+            case Lanes(chosen):
+                text = f"{self.text(args[0], _ATOM)}.s{''.join(f'{n:x}' for n in chosen)}"
                 return (
                     (f"-{text}", _UNARY)
                     if value.dtype == "bool" and value.width == 1
                     else (text, _ATOM)
                 )
-            case "where":
+            case Compute("where"):
                 return self._choice(value)
-            case "cast" | "saturate":
+            case Compute("cast" | "saturate"):
                 return self._conversion(value)
-            case op if op in _COMPARISONS:
+            case Compute(op) if op in _COMPARISONS:
                 left, right = (self.text(arg, _SUM) for arg in (args[0], args[-1]))
                 text = f"{left} {_COMPARISONS[op]} {right}"
                 if value.width > 1 and dtypes.SIZE[args[0].dtype] != 4:
                     return f"convert_{own}({text})", _ATOM
                 return text, _COMPARISON
-        return self._float(value) if value.dtype in dtypes.FLOATS else self._integer(value)
+            case Compute(op) if value.dtype in dtypes.FLOATS:
+                return self._float(op, value)
+            case Compute(op, wraps):
+                return self._integer(op, wraps, value)
+        raise AssertionError("a name is used outside the block that defines it")
 
     def _load(self, value: Value) -> tuple[str, int]:
         pointer, mask = value.args[:2]
-        place: Place = value.detail
+        place = value.address
         text = self.element(pointer, place, value)
-        if place.strays:
+        if place.may_overrun:
             memory, function = place.memory, self._library.load_within(value.dtype, value.width)
             bounds = f"{self.names[memory]}, {memory.first}, {memory.last}"
             text = f"{function}({self.address(pointer, place)}, {bounds})"
@@ -129,7 +146,7 @@ class Expressions:
         if value.dtype == "float16":
             return self._call(library.function("to_half", source.dtype, value.width), source)
         if source.dtype in dtypes.FLOATS and value.dtype not in dtypes.FLOATS:
-            rounds = value.op == "saturate"
+            rounds = value.computes("saturate")
             return self._call(
                 library.to_integer(source.dtype, value.dtype, value.width, rounds), source
             )
@@ -137,15 +154,15 @@ class Expressions:
             return self._call(f"convert_{own}", source)
         return f"({own}){self.text(source, _UNARY)}", _UNARY
 
-    def _float(self, value: Value) -> tuple[str, int]:
-        op, args, library = value.op, value.args, self._library
+    def _float(self, op: str, value: Value) -> tuple[str, int]:
+        args, library = value.args, self._library
         if op == "mul" and self._exact and library.ptx and value.width == 1:
             return self._call(library.unfused_mul(value.dtype), *args)
         if op in _INFIX or op == "neg":
-            return self._operator(value)
+            return self._operator(op, value)
         if op in ("maximum", "minimum"):
-            args = tuple(sorted(args, key=lambda arg: arg.op == "const"))
-            bounded = args[1].op == "const" and not math.isnan(args[1].detail)
+            args = tuple(sorted(args, key=lambda arg: arg.constant))
+            bounded = args[1].constant and not math.isnan(args[1].number)
             if bounded and not library.has_ptx(value.dtype, value.width):
                 op = "at_least" if op == "maximum" else "at_most"
             return self._call(library.function(op, value.dtype, value.width), *args)
@@ -155,8 +172,8 @@ class Expressions:
             library.builtin("fabs" if op == "abs" else op, value.dtype, value.width), *args
         )
 
-    def _integer(self, value: Value) -> tuple[str, int]:
-        op, args, own = value.op, value.args, type_name(value.dtype, value.width)
+    def _integer(self, op: str, wraps: bool, value: Value) -> tuple[str, int]:
+        args, own = value.args, type_name(value.dtype, value.width)
         signed = value.dtype.startswith("int")
         if op in ("maximum", "minimum"):
             return self._call(op[:3], *args)
@@ -167,19 +184,19 @@ class Expressions:
             return self._call(
                 self._library.function(f"{kind}_{op}", value.dtype, value.width), *args
             )
-        if value.detail == WRAPS and signed and op in ("add", "sub", "mul", "neg", "shl"):
+        if wraps and signed and op in ("add", "sub", "mul", "neg", "shl"):
             # Signed overflow is undefined.
             unsigned = [f"as_u{own}({self.text(arg)})" for arg in args]
             text = f"-{unsigned[0]}" if op == "neg" else f" {_INFIX[op][0]} ".join(unsigned)
             return f"as_{own}({text})", _ATOM
-        return self._operator(value)
+        return self._operator(op, value)
 
-    def _operator(self, value: Value) -> tuple[str, int]:
-        if value.op in ("neg", "not"):
+    def _operator(self, op: str, value: Value) -> tuple[str, int]:
+        if op in ("neg", "not"):
             logical = value.dtype == "bool" and value.width == 1
-            symbol = "-" if value.op == "neg" else "!" if logical else "~"
+            symbol = "-" if op == "neg" else "!" if logical else "~"
             return f"{symbol}{self.text(value.args[0], _ATOM)}", _UNARY
-        symbol, binding = _INFIX[value.op]
+        symbol, binding = _INFIX[op]
         left, right = (_PRODUCT, _PRODUCT) if binding == _BITWISE else (binding, binding + 1)
         return (
             f"{self.text(value.args[0], left)} {symbol} {self.text(value.args[1], right)}",

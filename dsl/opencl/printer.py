@@ -8,19 +8,20 @@ from tilecl.dsl.lowering.code import (
     Barrier,
     Block,
     For,
+    Function,
     If,
-    Kernel,
     Let,
     Memory,
+    Pointer,
     Prefetch,
     Statement,
-    Store,
     Value,
     Variable,
+    Write,
 )
 from tilecl.dsl.opencl.expressions import Expressions, pointer_type
 from tilecl.dsl.opencl.library import Library
-from tilecl.dsl.opencl.spelling import Names, type_name
+from tilecl.dsl.opencl.spelling import Identifiers, type_name
 
 _INDENT = "    "
 
@@ -39,14 +40,14 @@ def has_offset(memory: Memory) -> bool:
 class KernelPrinter:
     """Its parameters are the buffers, each with its offset if it has one, then the scalars."""
 
-    def __init__(self, kernel: Kernel, library: Library, exact: bool) -> None:
+    def __init__(self, kernel: Function, library: Library, exact: bool) -> None:
         self._kernel, self._library = kernel, library
         self._expressions = Expressions(library, exact)
-        self._fresh = Names().fresh
+        self._fresh = Identifiers().fresh
         self._variables: dict[Variable, str] = {}
         self.names = self._expressions.names
         self.names |= {memory: self._fresh(memory.name) for memory in kernel.memories}
-        self.names |= {value: self._fresh(value.detail) for value in kernel.scalars.values()}
+        self.names |= {value: self._fresh(value.hint) for value in kernel.scalars.values()}
         self.offsets = {
             m: self._fresh(f"{m.name}_offset") for m in kernel.memories if has_offset(m)
         }
@@ -95,7 +96,7 @@ class KernelPrinter:
                     self._variables[variable] = self._fresh(variable.name)
                 kind = f"{type_name(variable.dtype, variable.width)} " * declares
                 yield f"{kind}{self._variables[variable]} = {text(value)};"
-            case Store():
+            case Write():
                 yield self._store(statement)
             case Prefetch(pointer):
                 yield f"{self._library.prefetch(text(pointer))};"
@@ -114,26 +115,26 @@ class KernelPrinter:
                 yield f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * updating});"
 
     def _declaration(self, value: Value) -> str:
-        if value.op == "pointer":
+        if isinstance(value.op, Pointer):
             self.names[value] = self._fresh("p")
-            return f"{pointer_type(value.detail)}{self.names[value]}"
-        self.names[value] = self._fresh(value.detail if value.op == "name" else value.hint)
+            return f"{pointer_type(value.op.memory)}{self.names[value]}"
+        self.names[value] = self._fresh(value.hint)
         return f"{type_name(value.dtype, value.width)} {self.names[value]}"
 
-    def _store(self, store: Store) -> str:
+    def _store(self, store: Write) -> str:
         expressions, value, mask = self._expressions, store.value, store.mask
-        text, address = expressions.text(value), expressions.address(store.pointer, store.place)
+        text, address = expressions.text(value), expressions.address(store.pointer, store.address)
         if store.combine:
             line = f"{self._library.atomic(store.combine, value.dtype)}({address}, {text});"
         elif mask and mask.width > 1:
             function = self._library.storing("store_some", value.dtype, value.width)
             return f"{function}({text}, {address}, {expressions.text(mask)});"
-        elif store.place.streams(value):
+        elif store.address.streams(value):
             function = self._library.streamed_store(value.dtype, value.width)
             line = f"{function}({text}, {address});"
-        elif value.width > 1 and not store.place.aligned:
-            local = store.place.memory.buffer is None
+        elif value.width > 1 and not store.address.aligned:
+            local = store.address.memory.buffer is None
             line = f"{self._library.store(text, address, value.dtype, value.width, local)};"
         else:
-            line = f"{expressions.element(store.pointer, store.place, value)} = {text};"
+            line = f"{expressions.element(store.pointer, store.address, value)} = {text};"
         return f"if ({expressions.text(mask)}) {line}" if mask else line

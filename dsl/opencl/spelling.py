@@ -74,7 +74,7 @@ def identifier(name: str) -> str:
     return plain if plain[:1].isalpha() else f"v{plain}"
 
 
-class Names:
+class Identifiers:
     """Distinct identifiers. OpenCL C reserves hundreds, so most of the user's get an underscore."""
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ from tilecl.dsl.analysis.accesses import (
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.compiled import ALIGNMENT
-from tilecl.dsl.schedule.normalize import can_split
+from tilecl.dsl.transforms.normalize import can_split
 
 #: "contiguous" merges axes that nothing tells apart. "masked" also merges those that only masks
 #: or values tell apart, and "shared" any that the same tensors carry. Both then divide to get
@@ -54,7 +54,7 @@ class Dim:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Dims:
     """A loop's dimensions, outermost first. Axes of extent 1 are in none."""
 
     tiles: tuple[Dim, ...]
@@ -83,7 +83,7 @@ class Nest:
         #: The longest spans that are always swept together. Teams and splits share these out.
         self.wide = max(self._classes, key=volume, default=())
         self.splittable = bool(self.wide) and can_split(loop, self.wide)
-        self._layouts: dict[tuple[str, str, bool], Layout] = {}
+        self._layouts: dict[tuple[str, str, bool], Dims] = {}
 
     @cached_property
     def work(self) -> Counter[frozenset[ir.Axis]]:
@@ -157,12 +157,14 @@ class Nest:
         """For each order, the first that gives the same layout."""
         return _first_names({name: self.layout("none", name, False) for name in ORDERS})
 
-    def pace(self, axis: ir.Axis) -> float:
+    def approx_stride(self, axis: ir.Axis) -> float:
         """The stride along an axis in the largest load that carries it, or else store."""
         ranked = (*self.loads, *self.accesses)
-        return next((access.pace(axis) for access in ranked if access.pace(axis)), 0)
+        return next(
+            (access.approx_stride(axis) for access in ranked if access.approx_stride(axis)), 0
+        )
 
-    def layout(self, collapse: str, order: str, shared_out: bool) -> Layout:
+    def layout(self, collapse: str, order: str, shared_out: bool) -> Dims:
         """With `shared_out`, the wide spans are one dimension whatever the strategy."""
         key = (collapse, order, shared_out)
         if key not in self._layouts:
@@ -174,8 +176,8 @@ class Nest:
                 whole = (shared_out and kind == self.wide) or self._scanned(kind)
                 strategy = "contiguous" if collapse == "shared" else collapse
                 spans += [Dim(kind)] if whole else self._merged(kind, strategy)
-            spans.sort(key=lambda dim: -self.pace(dim.axes[-1]))
-            self._layouts[key] = Layout(tuple(tiles), tuple(spans))
+            spans.sort(key=lambda dim: -self.approx_stride(dim.axes[-1]))
+            self._layouts[key] = Dims(tuple(tiles), tuple(spans))
         return self._layouts[key]
 
     def _scanned(self, spans: Sequence[ir.Axis]) -> bool:
@@ -191,14 +193,16 @@ class Nest:
             if self._scanned(spans):
                 spans.sort(key=self.scans[0].over.index)
             else:
-                spans.sort(key=lambda span: -self.pace(span))
+                spans.sort(key=lambda span: -self.approx_stride(span))
         return [tuple(spans) for spans in classes.values()]
 
     def _ordered(self, order: str) -> list[ir.Axis]:
         direct = [access for access in self.accesses if not access.indirect]
         ranked = sorted(direct, key=lambda access: access.store == (order == "loads"))
         never = float("inf")
-        return sorted(self.axes, key=lambda axis: [-(a.pace(axis) or never) for a in ranked])
+        return sorted(
+            self.axes, key=lambda axis: [-(a.approx_stride(axis) or never) for a in ranked]
+        )
 
     def _merged(self, axes: Sequence[ir.Axis], strategy: str) -> list[Dim]:
         runs: list[list[ir.Axis]] = []
@@ -220,10 +224,10 @@ def is_costly(node: ir.Expr) -> bool:
     return isinstance(node, ir.Apply) and node.op in _COSTLY
 
 
-def _first_names(layouts: dict[str, Layout]) -> dict[str, str]:
-    first: dict[Layout, str] = {}
+def _first_names(layouts: dict[str, Dims]) -> dict[str, str]:
+    first: dict[Dims, str] = {}
     return {name: first.setdefault(layout, name) for name, layout in layouts.items()}
 
 
 def _carries_both(access: Access, first: ir.Axis, second: ir.Axis) -> bool:
-    return (first in access.paces) == (second in access.paces)
+    return (first in access.approx_strides) == (second in access.approx_strides)

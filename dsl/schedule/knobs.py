@@ -17,7 +17,7 @@ _UNROLLS = (1, 2, 3, 4, 8, 16, 32, 64)
 _SERIALS = (2, 4, 7, 8, 14, 16, 28, 32, 64, 256, 1024)
 
 #: An axis may be the vector axis if some access moves at most this far along it.
-_VECTOR_PACE = 4
+_VECTOR_STRIDE = 4
 
 #: A smaller result stays in a core's own cache, where the next kernel finds it. A search times one
 #: kernel alone, and would not see that gain.
@@ -41,10 +41,10 @@ def powers_of_two(limit: int, first: int = 1) -> tuple[int, ...]:
     return tuple(1 << n for n in range(first.bit_length() - 1, limit.bit_length()))
 
 
-def knobs_of(nest: Nest, limits: Target) -> dict[str, Knob]:
+def knobs_of(nest: Nest, target: Target) -> dict[str, Knob]:
     """Every knob that a plan reads. Those with one choice are not offered to a search."""
-    largest = min(limits.max_group_size, limits.max_group_shape[0], 1024)
-    groups = powers_of_two(min(largest, 64) if limits.cpu else largest)
+    largest = min(target.max_group_size, target.max_group_shape[0], 1024)
+    groups = powers_of_two(min(largest, 64) if target.cpu else largest)
     layouts = [nest.layout(strategy, "stores", False) for strategy in collapse.STRATEGIES]
     layouts.append(nest.layout("none", "stores", True))
     #: The longest dimension whose knobs are an axis's.
@@ -67,38 +67,38 @@ def knobs_of(nest: Nest, limits: Target) -> dict[str, Knob]:
         "group.y": _near(groups[:6] if rank > 2 else groups[:1], 4),
         "vector.axis": _named([axis.name for axis in vectors] or [NOWHERE]),
         "vector.width": Knob(
-            powers_of_two(min(widest, 16, limits.max_vector_bytes // nest.widest)), 1
+            powers_of_two(min(widest, 16, target.max_vector_bytes // nest.widest)), 1
         ),
     }
     for axis in nest.axes:
         knobs[f"item.{axis.name}"] = Knob(tuple(n for n in ITEMS if n <= reach[axis]), 1)
     longest = max((reach[axis] for axis in nest.axes), default=1)
     knobs["serial.axis"] = _named([NOWHERE, *(axis.name for axis in nest.axes)])
-    knobs["serial.count"] = _near(_up_to(_SERIALS, longest), 1024 if limits.cpu else 4)
+    knobs["serial.count"] = _near(_up_to(_SERIALS, longest), 1024 if target.cpu else 4)
     for span in nest.spans:
         whole = [n for n in (span.extent, reach[span]) if n <= _UNROLLS[-1]]
         knobs[f"unroll.{span.name}"] = Knob(
             tuple(sorted({*_up_to(_UNROLLS, reach[span]), *whole})), 1
         )
-    spread = limits.cpu and not nest.scans and wide > _UNROLLS[-1]
+    spread = target.cpu and not nest.scans and wide > _UNROLLS[-1]
     knobs["steps"] = _named(("adjacent", "apart")[: 2 if spread else 1])
     knobs["team"] = Knob(_up_to(groups, wide), 1)
     knobs["split"] = Knob(powers_of_two(min(max(wide // 4, 1), 4096) if nest.splittable else 1), 1)
-    bordered = nest.told_apart or any(set(a.paces) - set(a.strides) for a in nest.loads)
+    bordered = nest.told_apart or any(set(a.approx_strides) - set(a.strides) for a in nest.loads)
     knobs["borders"] = _named(("masked", "interior")[: 2 if bordered else 1])
-    knobs["loads"] = _named(("late", "early")[: 1 if limits.cpu or not nest.loads else 2])
-    skewed = not limits.cpu and nest.skewed
+    knobs["loads"] = _named(("late", "early")[: 1 if target.cpu or not nest.loads else 2])
+    skewed = not target.cpu and nest.skewed
     knobs["unaligned"] = _named(("scalar", "branched")[: 2 if skewed else 1])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
-    long = not limits.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
-    ahead = long or (limits.cpu and nest.reused_row and large)
+    long = not target.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
+    ahead = long or (target.cpu and nest.reused_row and large)
     knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if ahead else 1])
-    streams = (limits.cpu or (long and limits.ptx)) and large and not nest.in_place
+    streams = (target.cpu or (long and target.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
     staged = staging.candidate(nest)
-    panels = ["panel"] * bool(limits.cpu and staging.product(nest))
-    rows = ["row"] * bool(limits.cpu and staging.kept(nest, limits.local_bytes))
-    strips = ["strip"] * bool(limits.cpu and staging.strip(nest))
+    panels = ["panel"] * bool(target.cpu and staging.product(nest))
+    rows = ["row"] * bool(target.cpu and staging.kept(nest, target.local_bytes))
+    strips = ["strip"] * bool(target.cpu and staging.strip(nest))
     knobs["staging"] = _named([NOWHERE, *panels, *rows, *strips, *["local"] * bool(staged)])
     knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
     return knobs
@@ -108,8 +108,12 @@ def vector_axes(nest: Nest) -> list[ir.Axis]:
     """Axes along which some access is nearly contiguous, the most promising first."""
 
     def contiguous_bytes(axis: ir.Axis) -> float:
-        close = [a for a in nest.accesses if 0 < a.pace(axis) <= _VECTOR_PACE and not a.indirect]
-        return sum(access.bytes / max(access.pace(axis), 1) for access in close)
+        close = [
+            a
+            for a in nest.accesses
+            if 0 < a.approx_stride(axis) <= _VECTOR_STRIDE and not a.indirect
+        ]
+        return sum(access.bytes / max(access.approx_stride(axis), 1) for access in close)
 
     axes = (*nest.axes, *nest.spans)
     promising = sorted(filter(contiguous_bytes, axes), key=contiguous_bytes, reverse=True)

@@ -64,7 +64,7 @@ class NextRow:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class SpanSchedule:
     """How a span is run through: in steps of `width` elements for each of `team` work-items.
 
     A loop makes `trips` of `unroll` steps, shared among `parts` work-groups. What is left over
@@ -166,7 +166,7 @@ class Plan:
     grid: tuple[tuple[Tiling, ...], ...]
     #: For each dimension of the launch, the tiles in a work-group. Each tile has a team.
     group: tuple[int, ...]
-    sweeps: tuple[Sweep, ...] = ()
+    sweeps: tuple[SpanSchedule, ...] = ()
     team: int = 1
     #: Whether the members of a team are neighbouring work-items.
     team_adjacent: bool = True

@@ -8,7 +8,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import Access, volume
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.schedule import resources, staging
-from tilecl.dsl.schedule.collapse import Dim, Layout, Nest
+from tilecl.dsl.schedule.collapse import Dim, Dims, Nest
 from tilecl.dsl.schedule.knobs import NOWHERE, Knob
 from tilecl.dsl.schedule.plan import (
     SHORT_LOOP,
@@ -16,8 +16,8 @@ from tilecl.dsl.schedule.plan import (
     Config,
     NextRow,
     Plan,
+    SpanSchedule,
     Staging,
-    Sweep,
     Tiling,
     ceil_div,
 )
@@ -57,10 +57,10 @@ class Planner:
     """Makes `plan`. In `config`, knobs that had no effect are at rest, so equal plans agree."""
 
     def __init__(
-        self, nest: Nest, limits: Target, knobs: Mapping[str, Knob], asked: Config, lean: bool
+        self, nest: Nest, target: Target, knobs: Mapping[str, Knob], asked: Config, lean: bool
     ) -> None:
-        self._statements = (_LEAN_STATEMENTS if lean else _STATEMENTS)[limits.cpu]
-        self._nest, self._limits, self._knobs, self._asked = nest, limits, knobs, asked
+        self._statements = (_LEAN_STATEMENTS if lean else _STATEMENTS)[target.cpu]
+        self._nest, self._limits, self._knobs, self._asked = nest, target, knobs, asked
         self.config: Config = {name: knob.rest for name, knob in knobs.items()}
         self.plan = self._plan()
         self._check(self.plan)
@@ -101,7 +101,7 @@ class Planner:
             return self._staged(plan, staged, layout, tilings)
         sweeps = []
         for dim in layout.spans:
-            sweep = Sweep(dim, team=team, parts=parts) if dim == wide else Sweep(dim)
+            sweep = SpanSchedule(dim, team=team, parts=parts) if dim == wide else SpanSchedule(dim)
             if dim == vector:
                 alone = not simd and all(tiling.size == 1 for tiling in tilings)
                 rows = nest.unaligned_rows(dim, width) if alone else None
@@ -128,7 +128,7 @@ class Planner:
             return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
         return plan
 
-    def _vector(self, layout: Layout) -> tuple[Dim | None, int]:
+    def _vector(self, layout: Dims) -> tuple[Dim | None, int]:
         name = self._choice("vector.axis")
         for dim in (*layout.tiles, *layout.spans):
             if any(axis.name == name for axis in dim.axes):
@@ -151,7 +151,7 @@ class Planner:
         unaligned = not simd and dim.extent % width > 0 and tiling.tiles >= _PEELED_TILES
         return replace(tiling, peeled=self._nest.in_place or (unaligned and not cooperative))
 
-    def _unrolled(self, sweep: Sweep) -> Sweep:
+    def _unrolled(self, sweep: SpanSchedule) -> SpanSchedule:
         dim, parts = sweep.dim, sweep.parts
         sweep = replace(sweep, unroll=self._number(f"unroll.{dim.name}", sweep.steps))
         if parts > max(sweep.trips, 1):
@@ -217,8 +217,8 @@ class Planner:
             raise Refusal("teams that update a tensor must fill their work-groups", ["group"])
         if nest.in_place and any(tiling.tiles % tiling.serial for tiling in tilings):
             raise Refusal("teams that update a tensor must take equal turns", ["serial.axis"])
-        across = nest.pace(tilings[-1].dim.axes[-1]) if tilings else 0
-        adjacent = not 0 < across < nest.pace(nest.wide[-1])
+        across = nest.approx_stride(tilings[-1].dim.axes[-1]) if tilings else 0
+        adjacent = not 0 < across < nest.approx_stride(nest.wide[-1])
         plan = replace(plan, group=(size // team,), team_adjacent=adjacent)
         if (
             nest.reused_row
@@ -238,7 +238,7 @@ class Planner:
         return NextRow(row, tiles * tiling.size * row.strides[tiling.dim.axes[-1]], length)
 
     def _staged(
-        self, plan: Plan, found: staging.Candidate, layout: Layout, tilings: list[Tiling]
+        self, plan: Plan, found: staging.Candidate, layout: Dims, tilings: list[Tiling]
     ) -> Plan:
         across, down = (
             next(t for t in tilings if axis in t.dim.axes) for axis in (found.across, found.down)
@@ -311,7 +311,7 @@ class Planner:
         return replace(plan, kept=kept, group=(1,) * len(plan.grid))
 
     def _check(self, plan: Plan) -> None:
-        nest, limits = self._nest, self._limits
+        nest, target = self._nest, self._limits
         sizes = [n for n in self.config if n.startswith(("item.", "unroll.", "staging.depth"))]
         blamed = [*sorted(sizes, key=lambda name: -int(self.config[name])), "vector.width"]
         items = [name for name in blamed if not name.startswith("unroll.")]
@@ -323,9 +323,9 @@ class Planner:
                 f"about {statements} statements once unrolled; the limit is {most}",
                 [*blamed, "unaligned", "borders", "staging", "team"],
             )
-        if (needed := resources.local_bytes(plan, nest)) > limits.local_bytes:
+        if (needed := resources.local_bytes(plan, nest)) > target.local_bytes:
             raise Refusal(
-                f"{needed} bytes of local memory; the device has {limits.local_bytes}",
+                f"{needed} bytes of local memory; the device has {target.local_bytes}",
                 [*["serial.count"] * bool(plan.strip), *blamed, "group", "team", "staging"],
             )
         if any(groups > most for groups, most in zip(plan.groups[1:], _GRID[1:], strict=False)):

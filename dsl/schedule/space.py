@@ -12,13 +12,13 @@ import numpy as np
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
 from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.guesses import guesses
+from tilecl.dsl.schedule.defaults import guesses
 from tilecl.dsl.schedule.knobs import Knob, knobs_of
-from tilecl.dsl.schedule.normalize import normalize
 from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.planner import Planner, Refusal
 from tilecl.dsl.schedule.split import split
 from tilecl.dsl.target import Target
+from tilecl.dsl.transforms.normalize import normalize
 
 __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 
@@ -32,11 +32,11 @@ _STARVED = 256
 class Space:
     """The configs of a workload. A config maps each knob, such as `loop0.group`, to a choice."""
 
-    def __init__(self, program: ir.Program, limits: Target) -> None:
+    def __init__(self, program: ir.Program, target: Target) -> None:
         for loop in program.loops:
-            _check_supported(loop, limits)
+            _check_supported(loop, target)
         loops = [part for loop in program.loops for part in normalize(loop)]
-        self._loops = {f"loop{n}.": _LoopSpace(loop, limits) for n, loop in enumerate(loops)}
+        self._loops = {f"loop{n}.": _LoopSpace(loop, target) for n, loop in enumerate(loops)}
         #: Each knob's choices. Numbers ascend.
         self.knobs: dict[str, tuple[int, ...] | tuple[str, ...]] = {
             prefix + name: knob.choices
@@ -89,7 +89,7 @@ class Space:
             if isinstance(value, bool | float) or value not in self.knobs[name]:
                 raise IllegalConfig(f"{name} is {value!r}, but must be in {self.knobs[name]}")
         return [
-            (loop.planner(loop.default | _under(prefix, config)).plan, loop.limits)
+            (loop.planner(loop.default | _under(prefix, config)).plan, loop.target)
             for prefix, loop in self._loops.items()
         ]
 
@@ -102,8 +102,8 @@ class Space:
 
 
 @functools.lru_cache(maxsize=32)
-def space_of(program: ir.Program, limits: Target) -> Space:
-    return Space(program, limits)
+def space_of(program: ir.Program, target: Target) -> Space:
+    return Space(program, target)
 
 
 def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
@@ -117,31 +117,31 @@ def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
 
 def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
     """The plan of each launch, in order."""
-    for plan, limits in space._plans(config):
+    for plan, target in space._plans(config):
         for launch in split(plan):
             if isinstance(launch, Plan):
                 yield launch
             else:
-                loop = _LoopSpace(launch, limits)
+                loop = _LoopSpace(launch, target)
                 yield loop.planner(loop.fit(loop.default | {"split": 1})).plan
 
 
 class _LoopSpace:
     """The space of one loop. Its configs hold every knob, and have no prefix."""
 
-    def __init__(self, loop: ir.Loop, limits: Target) -> None:
-        self.nest, self.limits = Nest(loop), limits
-        self.knobs = knobs_of(self.nest, limits)
+    def __init__(self, loop: ir.Loop, target: Target) -> None:
+        self.nest, self.target = Nest(loop), target
+        self.knobs = knobs_of(self.nest, target)
         self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
         self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
 
     def planner(self, config: Config, lean: bool = False) -> Planner:
-        return Planner(self.nest, self.limits, self.knobs, config, lean)
+        return Planner(self.nest, self.target, self.knobs, config, lean)
 
     @functools.cached_property
     def default(self) -> Config:
         """The first of the best guesses that builds quickly, or else the best, cut down."""
-        wishes = itertools.islice(guesses(self.nest, self.limits), 2)
+        wishes = itertools.islice(guesses(self.nest, self.target), 2)
         configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
         lean = [self.fit(config, lean=True) for config in configs]
         return next((config for config in lean if config in configs), lean[0])
@@ -149,7 +149,7 @@ class _LoopSpace:
     def guesses(self) -> Iterator[Config]:
         seen = [self.default]
         yield self.default
-        for wish in guesses(self.nest, self.limits):
+        for wish in guesses(self.nest, self.target):
             config = self.fit(self._rest | self._snapped(wish))
             if config not in seen:
                 seen.append(config)
@@ -165,10 +165,10 @@ class _LoopSpace:
 
     def starved(self, config: Config) -> bool:
         """Whether it leaves a GPU mostly idle, where the default has twice the work-items."""
-        if self.limits.cpu:
+        if self.target.cpu:
             return False
         items = self.planner(config).plan.workers
-        few = items < self.limits.compute_units * _STARVED
+        few = items < self.target.compute_units * _STARVED
         return few and 2 * items <= self.planner(self.default).plan.workers
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
@@ -234,16 +234,16 @@ def _closest(knob: Knob, value: Any) -> int | str | None:
     return min(map(int, knob.choices), key=lambda choice: abs(math.log(choice) - size))
 
 
-def _check_supported(loop: ir.Loop, limits: Target) -> None:
+def _check_supported(loop: ir.Loop, target: Target) -> None:
     for node in loop.nodes:
-        if node.dtype == "float64" and not limits.float64:
+        if node.dtype == "float64" and not target.float64:
             raise KernelError(
                 "This device has no float64.",
                 "Cast to float32, with .astype('float32').",
                 node.position or loop.position,
             )
     for store in loop.stores:
-        if store.combine and dtypes.SIZE[store.buffer.dtype] == 8 and not limits.int64_atomics:
+        if store.combine and dtypes.SIZE[store.buffer.dtype] == 8 and not target.int64_atomics:
             raise KernelError(
                 f"This device cannot scatter into {store.buffer.dtype}.",
                 "Cast to a 32-bit type, and scatter into that.",

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.normalize import parts_of, replaced, scratch
 from tilecl.dsl.schedule.plan import Plan, Tiling
+from tilecl.dsl.transforms.normalize import parts_of, replaced, scratch
 
 
 def split(plan: Plan) -> list[Plan | ir.Loop]:

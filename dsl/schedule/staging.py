@@ -53,7 +53,7 @@ def strip(nest: Nest) -> tuple[ir.Reduce, ...]:
         return ()
     nested = any(isinstance(n, ir.Reduce) for node in nodes for n in ir.walk(node.operands))
     together = len({frozenset(node.over) for node in nodes}) == 1 and not nested
-    columns = min(map(nest.pace, nest.axes)) < min(map(nest.pace, nest.spans))
+    columns = min(map(nest.approx_stride, nest.axes)) < min(map(nest.approx_stride, nest.spans))
     return tuple(nodes) if together and columns and _only_new_tiles(nest) else ()
 
 
@@ -89,7 +89,7 @@ def operand(nest: Nest, value: ir.Expr, rows: Dim, columns: Dim, width: int) -> 
     access = next((access for access in nest.loads if access.buffer in buffers), None)
     if access is None:
         return StagedOperand(value, False, 1)
-    down, across = (access.pace(dim.axes[-1]) or float("inf") for dim in (rows, columns))
+    down, across = (access.approx_stride(dim.axes[-1]) or float("inf") for dim in (rows, columns))
     length = 1
     for axis in (rows if down < across else columns).axes[::-1]:
         if access.strides.get(axis) != length or axis in access.masked:
@@ -122,7 +122,9 @@ def _transpose(nest: Nest, axes: list[ir.Axis]) -> Candidate | None:
         access.buffer: axis
         for access in nest.loads
         for axis in axes[:-1]
-        if access.pace(axis) == 1 and access.pace(across) > 1 and not access.indirect
+        if access.approx_stride(axis) == 1
+        and access.approx_stride(across) > 1
+        and not access.indirect
     }
     for node in nest.loop.nodes:
         down = turned.get(node.buffer) if isinstance(node, ir.Load) else None

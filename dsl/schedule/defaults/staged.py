@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule import staging
-from tilecl.dsl.schedule.guesses.outline import Outline
+from tilecl.dsl.schedule.defaults.features import LoopFeatures
 from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
@@ -26,15 +26,18 @@ _LAUNCH = 10.0
 _MOST_PARTS = 64
 
 
-def transposes(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
+def transposes(features: LoopFeatures, found: staging.Candidate) -> Iterator[Config]:
     """Square blocks, turned in registers or in local memory."""
-    side = min(ALIGNMENT // outline.element, 8)
+    side = min(ALIGNMENT // features.element, 8)
     config: Config = {"collapse": "contiguous", "group": 128, "grid": "2d", "group.x": 8}
     config |= {"vector.axis": found.across.name, "vector.width": side}
-    aligned = all(outline.layout.holding(a).extent % side == 0 for a in (found.across, found.down))
+    aligned = all(features.layout.holding(a).extent % side == 0 for a in (found.across, found.down))
     turned = [config | {f"item.{found.down.name}": side}]
-    staged = [_staged(found, 4, 4, 16, 16), _staged(found, 1, 4, 32, 8)] * outline.limits.fast_local
-    if min(outline.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
+    staged = [
+        _staged(found, 4, 4, 16, 16),
+        _staged(found, 1, 4, 32, 8),
+    ] * features.target.fast_local
+    if min(features.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
         yield from turned + staged if aligned else staged[::-1] + turned
 
 
@@ -58,18 +61,18 @@ class _Product:
     parts: int
 
 
-def products(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
+def products(features: LoopFeatures, found: staging.Candidate) -> Iterator[Config]:
     """Blocks by their expected time, each with the split that suits it."""
-    layout = outline.nest.layout("shared", "stores", True)
+    layout = features.nest.layout("shared", "stores", True)
     width, height = (layout.holding(axis).extent for axis in (found.across, found.down))
     if min(width, height) < 8:
         return
 
     def cost(product: _Product) -> tuple[float, float]:
-        time = _time(outline, width, height, product)
+        time = _time(features, width, height, product)
         return max(time, _LAUNCH * min(product.parts, 2)), time
 
-    splits = powers_of_two(_MOST_PARTS if outline.nest.splittable else 1)
+    splits = powers_of_two(_MOST_PARTS if features.nest.splittable else 1)
     # The largest blocks have no registers to spare for the loads of a deeper trip.
     whole = [_Product(block, 8 if block[:2] == (8, 8) else 16, 1) for block in _BLOCKS]
     ranked = sorted((min((replace(p, parts=n) for n in splits), key=cost) for p in whole), key=cost)
@@ -79,16 +82,16 @@ def products(outline: Outline, found: staging.Candidate) -> Iterator[Config]:
         yield _staged(found, *product.block) | knobs
 
 
-def _time(outline: Outline, width: int, height: int, product: _Product) -> float:
+def _time(features: LoopFeatures, width: int, height: int, product: _Product) -> float:
     """That of the busiest compute unit, which either computes or waits for its loads."""
     across, down, columns, rows = product.block
-    trips = ceil_div(outline.taps, product.depth * product.parts)
-    parts = ceil_div(outline.taps, product.depth * trips)
+    trips = ceil_div(features.taps, product.depth * product.parts)
+    parts = ceil_div(features.taps, product.depth * trips)
     groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
-    groups *= outline.outputs // (width * height) * parts
-    items = ceil_div(groups, outline.limits.compute_units) * columns * rows
+    groups *= features.outputs // (width * height) * parts
+    items = ceil_div(groups, features.target.compute_units) * columns * rows
     step = across * down + 3 * (across + down) + 28 * (across / rows + down / columns)
     # A short sum cannot hide a large block's first loads and last stores.
     work = (items + 16) * (step * trips * product.depth + 2 * (across * down) ** 2)
-    joining = _JOIN + _PARTIAL * outline.outputs * parts if parts > 1 else 0
+    joining = _JOIN + _PARTIAL * features.outputs * parts if parts > 1 else 0
     return math.hypot(_INSTRUCTION * work, _TRIP * trips) + joining

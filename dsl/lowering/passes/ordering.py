@@ -4,22 +4,29 @@ from collections import Counter
 from collections.abc import Iterator
 
 from tilecl.dsl.lowering.code import (
+    Bits,
     Block,
+    Constant,
+    Defined,
     Keep,
+    Lanes,
     Let,
+    Pointer,
+    Read,
+    Shuffle,
     Statement,
-    Store,
     Value,
+    Write,
     beneath,
     children,
     operands,
 )
 
 #: These cost nothing, so they are written out wherever they are used.
-_FREE = {"const", "name", "lanes", "bits"}
+_FREE = {Constant, Defined, Lanes, Bits}
 
 #: These always have a line of their own.
-_NAMED = {"load", "pointer", "shuffle"}
+_NAMED = {Read, Pointer, Shuffle}
 
 #: The most operations that are written as one expression.
 _EXPRESSION = 6
@@ -36,7 +43,7 @@ def place_values(body: Block) -> None:
         path.append(block)
         for statement in statements:
             for value in beneath(operands(statement), done):
-                if value.op not in _FREE:
+                if type(value.op) not in _FREE:
                     path[max(value.scope.depth, floor)].statements.append(Let(value))
             for child in children(statement):
                 visit(child, child.depth if child.conditional else floor)
@@ -73,8 +80,8 @@ def order_values(block: Block, early_loads: bool) -> Counter[Value]:
 def _is_movable(statement: Statement) -> bool:
     match statement:
         case Let(value):
-            return value.op != "name"
-        case Store(combine=combine):
+            return not isinstance(value.op, Defined)
+        case Write(combine=combine):
             return combine is None
     return False
 
@@ -84,7 +91,7 @@ def _needs(statement: Statement) -> Iterator[Value]:
     pending = list(operands(statement))[::-1]
     while pending:
         value = pending.pop()
-        if value.op in _FREE:
+        if type(value.op) in _FREE:
             pending += value.args
         else:
             yield value
@@ -102,10 +109,12 @@ def _ordered(run: list[Statement], uses: Counter[Value], early_loads: bool) -> l
         rank = ranks.setdefault(statement, max((ranks[n] for n in needs[statement]), default=0))
         sizes[statement] = 1
         for need in needs[statement]:
-            simple = uses[need.value] == 1 and need.value.op not in _NAMED and not need.value.hint
+            simple = (
+                uses[need.value] == 1 and type(need.value.op) not in _NAMED and not need.value.hint
+            )
             # A product joins its sum whatever the size, since some compilers fuse only then.
             fits = sizes[statement] + sizes[need] <= _EXPRESSION and ranks[need] in (0, rank)
-            if simple and (fits or need.value.op == "mul"):
+            if simple and (fits or need.value.computes("mul")):
                 sizes[statement] += sizes[need]
                 folded.add(need)
     ordered: dict[Statement, None] = {}
@@ -121,8 +130,10 @@ def _ordered(run: list[Statement], uses: Counter[Value], early_loads: bool) -> l
 
 def _streamed(lets: dict[Value, Let]) -> list[Value]:
     """The loads from the largest memory, by address."""
-    loads = [value for value in lets if value.op == "load"]
-    memories = [load.detail.memory for load in loads]
+    loads = [value for value in lets if isinstance(value.op, Read)]
+    memories = [load.address.memory for load in loads]
     largest = max(memories, key=lambda memory: memory.last - memory.first, default=None)
-    loads = [load for load in loads if load.detail.memory is largest]
-    return sorted(loads, key=lambda v: v.detail.base.low + v.detail.base.high + 2 * v.detail.offset)
+    loads = [load for load in loads if load.address.memory is largest]
+    return sorted(
+        loads, key=lambda v: v.address.base.low + v.address.base.high + 2 * v.address.offset
+    )

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 
 from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.guesses import cpu, gpu
-from tilecl.dsl.schedule.guesses.outline import Outline
+from tilecl.dsl.schedule.defaults import cpu, gpu
+from tilecl.dsl.schedule.defaults.features import LoopFeatures
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.target import Target
 
 
-def guesses(nest: Nest, limits: Target) -> Iterator[Config]:
+def guesses(nest: Nest, target: Target) -> Iterator[Config]:
     """Wishes for some knobs. They need not be legal, nor among the choices."""
-    outline = Outline(nest, limits)
-    return cpu.guesses(outline) if limits.cpu else gpu.guesses(outline)
+    features = LoopFeatures(nest, target)
+    return cpu.guesses(features) if target.cpu else gpu.guesses(features)

@@ -9,8 +9,8 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.guesses import staged
-from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, power_above, vector, waste
+from tilecl.dsl.schedule.defaults import staged
+from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
 from tilecl.dsl.schedule.knobs import LONG_ROW
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
@@ -34,38 +34,40 @@ _REGISTERS = 160
 _REGISTER_FILE, _SPARE = 1 << 16, 28
 
 
-def guesses(outline: Outline) -> Iterator[Config]:
-    nest, limits = outline.nest, outline.limits
+def guesses(features: LoopFeatures) -> Iterator[Config]:
+    nest, target = features.nest, features.target
     found = staging.candidate(nest)
-    if found and found.reduction and limits.fast_local:
-        yield from staged.products(outline, found)
+    if found and found.reduction and target.fast_local:
+        yield from staged.products(features, found)
     if found and not found.reduction:
-        yield from staged.transposes(outline, found)
-    rows = outline.span_vector and outline.span_vector.extent >= 16
-    plenty = outline.outputs >= limits.compute_units * _BUSY // 16
+        yield from staged.transposes(features, found)
+    rows = features.span_vector and features.span_vector.extent >= 16
+    plenty = features.outputs >= target.compute_units * _BUSY // 16
     window = not nest.wide or bool(
-        (outline.taps <= WINDOW or outline.sharing) and plenty and not rows
+        (features.taps <= WINDOW or features.sharing) and plenty and not rows
     )
     if window:
-        yield from _windows(outline)
-    if outline.span_vector and nest.reused_row and volume(nest.wide) >= LONG_ROW:
-        yield from _long_rows(outline, outline.span_vector)
-    if nest.wide and not (window and outline.sharing and outline.taps <= WINDOW):
-        yield from _sweeps(outline)
+        yield from _windows(features)
+    if features.span_vector and nest.reused_row and volume(nest.wide) >= LONG_ROW:
+        yield from _long_rows(features, features.span_vector)
+    if nest.wide and not (window and features.sharing and features.taps <= WINDOW):
+        yield from _sweeps(features)
 
 
-def _aligned_width(outline: Outline, dim: Dim | None) -> int:
+def _aligned_width(features: LoopFeatures, dim: Dim | None) -> int:
     """The widest vector that keeps rows aligned."""
-    width = ALIGNMENT // outline.element
-    alone = len(outline.layout.tiles) + len(outline.layout.spans) == 1
+    width = ALIGNMENT // features.element
+    alone = len(features.layout.tiles) + len(features.layout.spans) == 1
     return width if alone else math.gcd(width, dim.extent) if dim else 1
 
 
-def _windows(outline: Outline) -> Iterator[Config]:
+def _windows(features: LoopFeatures) -> Iterator[Config]:
     """Each work-item makes a small block of outputs by itself."""
-    along, tiles = outline.tile_vector, outline.layout.tiles
-    dims = outline.sharing or [d for n, d in enumerate(tiles) if _volume(tiles[n + 1 :]) >= 32][-1:]
-    widths = [1 << n for n in range(_aligned_width(outline, along).bit_length())]
+    along, tiles = features.tile_vector, features.layout.tiles
+    dims = (
+        features.sharing or [d for n, d in enumerate(tiles) if _volume(tiles[n + 1 :]) >= 32][-1:]
+    )
+    widths = [1 << n for n in range(_aligned_width(features, along).bit_length())]
     blocks = []
     for width, *items in itertools.product(widths, *[(1, 2, 3, 4, 5, 7, 8, 14)] * len(dims)):
         sizes = dict(zip(dims, items, strict=True))
@@ -75,43 +77,43 @@ def _windows(outline: Outline) -> Iterator[Config]:
             n <= max(d.extent, width) for d, n in sizes.items()
         ):
             config = {f"item.{dim.name}": item for dim, item in zip(dims, items, strict=True)}
-            blocks.append((_cost(outline, sizes, width), config | vector(along, width)))
-    base: Config = {"collapse": "contiguous", "group": 128, **outline.unrolled}
+            blocks.append((_cost(features, sizes, width), config | vector(along, width)))
+    base: Config = {"collapse": "contiguous", "group": 128, **features.unrolled}
     blocks.sort(key=lambda block: block[0])
     for place, (_, block) in enumerate(blocks[:8]):
         yield base | block
-        if place == 1 and along and outline.nest.masked:
+        if place == 1 and along and features.nest.masked:
             # Rows that are not aligned become so when they are merged.
-            yield base | {"collapse": "masked"} | vector(along, ALIGNMENT // outline.element)
+            yield base | {"collapse": "masked"} | vector(along, ALIGNMENT // features.element)
 
 
-def _cost(outline: Outline, sizes: dict[Dim, int], width: int) -> float:
+def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
     """The time for each output of a block: memory, caches and arithmetic work side by side."""
-    nest, block, outputs = outline.nest, outline.block(sizes), math.prod(sizes.values())
-    along = outline.tile_vector
+    nest, block, outputs = features.nest, features.block(sizes), math.prod(sizes.values())
+    along = features.tile_vector
     instructions = _START + sum(
         steps * math.prod(block.get(axis, 1) for axis in axes) for axes, steps in nest.work.items()
-    ) / (3 if outline.sharing else 1)
+    ) / (3 if features.sharing else 1)
     words = 0.0
     for access in nest.accesses:
         size, elements = dtypes.SIZE[access.buffer.dtype], access.footprint(block)
-        pace = access.pace(along.axes[-1]) if along else 0
-        lanes = width if 0 < pace <= 4 else 1
+        approx_stride = access.approx_stride(along.axes[-1]) if along else 0
+        lanes = width if 0 < approx_stride <= 4 else 1
         # A load is slower when its neighbours' addresses lie far apart.
-        spread = sizes.get(along, 1) * min(pace, 8) / lanes if along else 1
+        spread = sizes.get(along, 1) * min(approx_stride, 8) / lanes if along else 1
         words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
         instructions += elements * (size < 4) + elements / lanes
-    moved = sum(access.bytes for access in nest.accesses) / outline.outputs
-    trips = outline.taps / math.prod(outline.unrolls.values())
+    moved = sum(access.bytes for access in nest.accesses) / features.outputs
+    trips = features.taps / math.prod(features.unrolls.values())
     times = (_BYTE * moved * outputs / trips, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
-    time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * outline.element))
+    time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * features.element))
     # Loads that every output shares, such as weights, stay in registers beside the sums.
     held = outputs + sum(access.footprint(block) for access in nest.loads[1:]) * (outputs > width)
     time *= max(held / _REGISTERS, 1)
     time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
-    time *= max(outline.limits.compute_units * _BUSY * outputs / outline.outputs, 1) ** 0.5
+    time *= max(features.target.compute_units * _BUSY * outputs / features.outputs, 1) ** 0.5
     return float(time * math.prod(waste(dim, size) ** 0.5 for dim, size in sizes.items()))
 
 
@@ -119,14 +121,14 @@ def _volume(dims: tuple[Dim, ...]) -> int:
     return math.prod(dim.extent for dim in dims)
 
 
-def _sweeps(outline: Outline) -> Iterator[Config]:
+def _sweeps(features: LoopFeatures) -> Iterator[Config]:
     """Teams share the long spans, and work-groups do too where tiles are few."""
-    nest = outline.nest
+    nest = features.nest
     reread = any(nest.wide[0] in store.spans for store in nest.loop.stores) and not nest.scans
-    dim = outline.span_vector or outline.tile_vector
-    widest = min(_aligned_width(outline, dim), 8)
-    if outline.span_vector and outline.span_vector.extent >= 256:
-        widest = min(ALIGNMENT // outline.element, 8)
+    dim = features.span_vector or features.tile_vector
+    widest = min(_aligned_width(features, dim), 8)
+    if features.span_vector and features.span_vector.extent >= 256:
+        widest = min(ALIGNMENT // features.element, 8)
     for share, fill, width in (
         (16, 2, 8),
         (32, 2, 4),
@@ -137,15 +139,15 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
     ):
         width = min(width, widest)
         unroll = min(share // min(width, 4), share // 2)
-        wanted = outline.limits.compute_units * _BUSY * fill
-        if outline.span_vector:
-            steps, items = volume(nest.wide) // width, outline.outputs
+        wanted = features.target.compute_units * _BUSY * fill
+        if features.span_vector:
+            steps, items = volume(nest.wide) // width, features.outputs
             team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
             if steps <= team * unroll * (8 if reread else 1):
                 unroll = power_above(ceil_div(steps, team))
             group = 128
         else:
-            steps, items = volume(nest.wide), ceil_div(outline.outputs, width)
+            steps, items = volume(nest.wide), ceil_div(features.outputs, width)
             team = min(power_above(wanted // items), max(256 // power_above(items), 8))
             if wanted > 32 * items and steps <= 32 * _SHORT:
                 team = 32
@@ -155,7 +157,8 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
             split = 1
         config: Config = {"collapse": "contiguous", "group": group, "team": team, "split": split}
         config |= {
-            f"unroll.{name}": unroll for name in (outline.layout.spans[-1].name, nest.wide[-1].name)
+            f"unroll.{name}": unroll
+            for name in (features.layout.spans[-1].name, nest.wide[-1].name)
         }
         if reread and len(nest.loads) > 1 and volume(nest.wide) < LONG_ROW:
             # Weights can arrive while the row is reduced, if there are registers to spare.
@@ -163,10 +166,10 @@ def _sweeps(outline: Outline) -> Iterator[Config]:
         yield config | vector(dim, width)
 
 
-def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
+def _long_rows(features: LoopFeatures, dim: Dim) -> Iterator[Config]:
     """Where a row takes most of the registers, a smaller team leaves more of them for it."""
     team = 512
-    if outline.limits.max_group_size < 2 * team:
+    if features.target.max_group_size < 2 * team:
         return
     if not _REGISTER_FILE - 2 * team * _SPARE < dim.extent <= _REGISTER_FILE - team * _SPARE:
         return
@@ -175,7 +178,7 @@ def _long_rows(outline: Outline, dim: Dim) -> Iterator[Config]:
     ahead: Config = {"prefetch": "next"}
     streamed = ahead | {"stores": "streamed"}
     # Each shifted load takes two vectors, out of the few registers that the row leaves.
-    widths = (2, 4) if outline.nest.skewed and outline.element >= 4 else (4, 2)
+    widths = (2, 4) if features.nest.skewed and features.element >= 4 else (4, 2)
     for hints in {}, streamed, ahead, streamed | {"loads": "early"}:
-        for width in *widths, ALIGNMENT // outline.element:
+        for width in *widths, ALIGNMENT // features.element:
             yield held | hints | vector(dim, width)

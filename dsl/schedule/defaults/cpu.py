@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.guesses import panels, strips
-from tilecl.dsl.schedule.guesses.outline import WINDOW, Outline, item_near, vector, waste
+from tilecl.dsl.schedule.defaults import panels, strips
+from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, item_near, vector, waste
 from tilecl.dsl.schedule.plan import Config, ceil_div
 
 #: Work-groups that keep one core busy to the end, and the least work that is worth one.
@@ -21,55 +21,55 @@ _SMALL_WINDOW = 16
 _STREAMS, _STREAM_BYTES = 8, 16384
 
 
-def guesses(outline: Outline) -> Iterator[Config]:
+def guesses(features: LoopFeatures) -> Iterator[Config]:
     """Streamed stores gain or lose by how lines are filled, so they are never the default."""
-    configs = itertools.chain(panels.guesses(outline), strips.guesses(outline), _direct(outline))
+    configs = itertools.chain(panels.guesses(features), strips.guesses(features), _direct(features))
     best = list(itertools.islice(configs, 2))
     yield from best
     yield from configs
     yield from (config | {"stores": "streamed"} for config in best)
-    if outline.span_vector and len(outline.nest.axes) > 1:
+    if features.span_vector and len(features.nest.axes) > 1:
         # Short rows make one stream, unless a work-item takes rows that lie far apart.
-        outermost = max(outline.nest.axes, key=outline.nest.pace)
+        outermost = max(features.nest.axes, key=features.nest.approx_stride)
         yield best[0] | {"collapse": "none", f"item.{outermost.name}": _STREAMS // 2}
 
 
-def _direct(outline: Outline) -> Iterator[Config]:
-    products = any(map(staging.factors, outline.nest.reductions))
-    turned = staging.candidate(outline.nest)
+def _direct(features: LoopFeatures) -> Iterator[Config]:
+    products = any(map(staging.factors, features.nest.reductions))
+    turned = staging.candidate(features.nest)
     if turned and not turned.reduction:
-        choices = _transposes(outline, turned)
-    elif products and outline.taps > WINDOW:
-        choices = _products(outline)
-    elif (outline.taps > _SMALL_WINDOW and not outline.sharing) or (
-        outline.span_vector and outline.span_vector.extent >= 16
+        choices = _transposes(features, turned)
+    elif products and features.taps > WINDOW:
+        choices = _products(features)
+    elif (features.taps > _SMALL_WINDOW and not features.sharing) or (
+        features.span_vector and features.span_vector.extent >= 16
     ):
-        choices = _sweeps(outline)
+        choices = _sweeps(features)
     else:
-        choices = _windows(outline)
+        choices = _windows(features)
     for dim, width, items, more in choices:
         config: Config = {"collapse": "contiguous", **vector(dim, width), **more}
         config |= {f"item.{each.name}": item for each, item in items.items()}
         sizes = items | {dim: items.get(dim, 1) * width} if dim else items
-        yield config | _in_order(outline, sizes, str(more.get("order", "stores")))
+        yield config | _in_order(features, sizes, str(more.get("order", "stores")))
 
 
 _Choice = tuple[Dim | None, int, dict[Dim, int], Config]
 
 
-def _widths(outline: Outline, dim: Dim | None) -> list[int]:
+def _widths(features: LoopFeatures, dim: Dim | None) -> list[int]:
     """The two best vector widths along a dimension."""
-    native = max(outline.limits.vector_width, 4)
+    native = max(features.target.vector_width, 4)
     widths = [w for w in (native, native // 2, native // 4) if dim and w <= dim.extent]
     return sorted(widths, key=lambda w: waste(dim, w) / w**0.5 if dim else 0)[:2] or [2]
 
 
-def _in_order(outline: Outline, sizes: dict[Dim, int], order: str) -> Config:
+def _in_order(features: LoopFeatures, sizes: dict[Dim, int], order: str) -> Config:
     """Work-items that each run along the innermost dimension, in enough work-groups."""
-    dims = outline.nest.layout("contiguous", order, False).tiles
+    dims = features.nest.layout("contiguous", order, False).tiles
     counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in dims}
-    groups = outline.outputs * outline.taps // _GROUP_WORK
-    share = math.prod(counts.values()) // max(min(outline.limits.compute_units * _BUSY, groups), 1)
+    groups = features.outputs * features.taps // _GROUP_WORK
+    share = math.prod(counts.values()) // max(min(features.target.compute_units * _BUSY, groups), 1)
     for dim, count in reversed(counts.items()):
         if count > 1 and share > 1:
             serial = min(count, share)
@@ -81,13 +81,13 @@ def _in_order(outline: Outline, sizes: dict[Dim, int], order: str) -> Config:
     return {"group": 1}
 
 
-def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[_Choice]:
+def _transposes(features: LoopFeatures, found: staging.Candidate) -> Iterator[_Choice]:
     """Blocks that are turned in registers. Where the stores' rows are short, they interleave."""
-    across, down = map(outline.layout.holding, (found.across, found.down))
+    across, down = map(features.layout.holding, (found.across, found.down))
     if across.extent < min(down.extent, 8):
-        yield from ((down, width, {across: across.extent}, {}) for width in _widths(outline, down))
+        yield from ((down, width, {across: across.extent}, {}) for width in _widths(features, down))
         return
-    best, *narrower = _widths(outline, across)
+    best, *narrower = _widths(features, across)
     for width, rows, order in (
         (best, 8, "stores"),
         (best, 16, "loads"),
@@ -97,22 +97,22 @@ def _transposes(outline: Outline, found: staging.Candidate) -> Iterator[_Choice]
         yield across, width, {down: min(rows, down.extent)}, {"order": order}
 
 
-def _windows(outline: Outline) -> Iterator[_Choice]:
+def _windows(features: LoopFeatures) -> Iterator[_Choice]:
     """Rows share their loads. Each is a stream of its own, which the hardware prefetches."""
-    dim = outline.tile_vector
-    others = [other for other in outline.sharing if other != dim][-1:]
-    best, *narrower = _widths(outline, dim)
-    whole = outline.unrolled
-    if others and outline.taps > _SMALL_WINDOW and len(outline.layout.spans) > 1:
-        yield from _columns(outline, others[0], best)
+    dim = features.tile_vector
+    others = [other for other in features.sharing if other != dim][-1:]
+    best, *narrower = _widths(features, dim)
+    whole = features.unrolled
+    if others and features.taps > _SMALL_WINDOW and len(features.layout.spans) > 1:
+        yield from _columns(features, others[0], best)
         return
-    if dim and dim in outline.sharing and best < dim.extent <= 8 * best:
+    if dim and dim in features.sharing and best < dim.extent <= 8 * best:
         # With the whole row in one work-item, its masks are constants and memory is read in order.
         for rows in (2, 1, 4):
             items = {other: item_near(other, rows) for other in others}
             yield dim, best, items | {dim: ceil_div(dim.extent, best)}, whole
     # More rows are more streams, which pay only where they save many loads.
-    saves = all(outline.loads({other: 4}) < 1.7 * outline.loads({other: 2}) for other in others)
+    saves = all(features.loads({other: 4}) < 1.7 * features.loads({other: 2}) for other in others)
     for width, rows, borders in (
         *((best, rows, "masked") for rows in ((4, 2) if saves else (2, 4))),
         (best, 4, "interior"),
@@ -126,53 +126,53 @@ def _windows(outline: Outline) -> Iterator[_Choice]:
         yield dim, width, items, whole | {"borders": borders}
 
 
-def _columns(outline: Outline, rows: Dim, width: int) -> Iterator[_Choice]:
+def _columns(features: LoopFeatures, rows: Dim, width: int) -> Iterator[_Choice]:
     """A tall column of outputs, and one column of a large window in each trip: all in registers."""
 
     def loads_per_tap(span: Dim) -> float:
         block = {rows.axes[-1]: 8, span.axes[-1]: span.extent}
-        return sum(access.footprint(block) for access in outline.nest.loads) / span.extent
+        return sum(access.footprint(block) for access in features.nest.loads) / span.extent
 
-    down = min(outline.layout.spans, key=loads_per_tap)
-    tall = 14 if outline.limits.vector_width > 8 else 8
+    down = min(features.layout.spans, key=loads_per_tap)
+    tall = 14 if features.target.vector_width > 8 else 8
     for borders, height in itertools.product(("interior", "masked"), (tall, tall // 2 + 1)):
         more: Config = {f"unroll.{down.name}": down.extent, "borders": borders}
-        yield outline.tile_vector, width, {rows: item_near(rows, height)}, more
+        yield features.tile_vector, width, {rows: item_near(rows, height)}, more
 
 
-def _sweeps(outline: Outline) -> Iterator[_Choice]:
+def _sweeps(features: LoopFeatures) -> Iterator[_Choice]:
     """Along a contiguous span, or else across it, with many outputs to a step."""
-    nest, span = outline.nest, outline.span_vector
-    dim = span if span and span.extent >= 8 else outline.tile_vector
-    contiguous = dim and nest.pace(dim.axes[-1]) <= 2
-    width = _widths(outline, dim)[0] if contiguous else 1
+    nest, span = features.nest, features.span_vector
+    dim = span if span and span.extent >= 8 else features.tile_vector
+    contiguous = dim and nest.approx_stride(dim.axes[-1]) <= 2
+    width = _widths(features, dim)[0] if contiguous else 1
     # Unrolled loads are reordered, which defeats the prefetcher. Scalar code gains even so.
     first = (1, 16) if contiguous and not nest.scans else (4, 4)
     choices = [(*pair, "adjacent") for pair in (first, (4, 16), (1, 8), (2, 8), (8, 4))]
-    if span and dim is span and span.extent * outline.element >= _STREAMS * _STREAM_BYTES:
+    if span and dim is span and span.extent * features.element >= _STREAMS * _STREAM_BYTES:
         choices.insert(0 if nest.splittable and not nest.scans else 1, (_STREAMS, 1, "apart"))
     for unroll, item, steps in choices:
         items = {dim: item_near(dim, item, width)} if dim and dim is not span else {}
         size = width * math.prod(items.values()) if items else 1
-        tiles = ceil_div(outline.outputs, size)
+        tiles = ceil_div(features.outputs, size)
         split = min(
-            outline.limits.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK
+            features.target.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK
         )
-        innermost = outline.layout.spans[-1].name
+        innermost = features.layout.spans[-1].name
         more: Config = {f"unroll.{innermost}": unroll, "steps": steps, "split": split}
         if span and dim is span:
             more |= {"prefetch": "next", "staging": "row"}
         yield dim, width, items, more
 
 
-def _products(outline: Outline) -> Iterator[_Choice]:
+def _products(features: LoopFeatures) -> Iterator[_Choice]:
     """A block of accumulators that fills half the registers, with the fewest loads for each."""
-    registers = max(outline.limits.vector_width, 8)
-    spans = outline.layout.spans
+    registers = max(features.target.vector_width, 8)
+    spans = features.layout.spans
     options = []
-    for dim in filter(None, (outline.tile_vector, outline.span_vector)):
-        width = _widths(outline, dim)[0]
-        dims = outline.layout.tiles[-3:]
+    for dim in filter(None, (features.tile_vector, features.span_vector)):
+        width = _widths(features, dim)[0]
+        dims = features.layout.tiles[-3:]
         for counts in itertools.product((1, 2, 3, 4, 7, 8), repeat=len(dims)):
             items = dict(zip(dims, counts, strict=True))
             sizes = {d: n * (width if d == dim else 1) for d, n in items.items()}
@@ -180,9 +180,9 @@ def _products(outline: Outline) -> Iterator[_Choice]:
                 block = {d.axes[-1]: n for d, n in items.items()}
                 loads = sum(
                     access.footprint(block)
-                    * (width if access.pace(dim.axes[-1]) > 2 else 1 + bool(access.masked))
-                    for access in outline.nest.loads
-                    if not set(access.paces).isdisjoint(outline.nest.spans)
+                    * (width if access.approx_stride(dim.axes[-1]) > 2 else 1 + bool(access.masked))
+                    for access in features.nest.loads
+                    if not set(access.approx_strides).isdisjoint(features.nest.spans)
                 )
                 # A lone accumulator waits for its last multiply-add.
                 cost = (max(math.prod(counts), 4) + loads) / (math.prod(counts) * width)
@@ -193,4 +193,4 @@ def _products(outline: Outline) -> Iterator[_Choice]:
     for _, dim, width, items in sorted(options, key=lambda option: option[0])[:6]:
         innermost = spans[-1].extent if spans[-1].extent <= 7 else 1
         yield dim, width, items, {f"unroll.{spans[-1].name}": innermost}
-    yield from itertools.islice(_sweeps(outline), 1)
+    yield from itertools.islice(_sweeps(features), 1)

@@ -4,8 +4,18 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from tilecl.dsl.lowering.code import Block, Store, Value, all_values, become, rewrite_stores
-from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.code import (
+    Block,
+    Lanes,
+    Read,
+    Value,
+    Vector,
+    Write,
+    all_values,
+    become,
+    rewrite_stores,
+)
+from tilecl.dsl.lowering.emitter import Emitter
 
 #: The most vectors that are blended into one to be stored. Each costs an instruction.
 _BLENDED = 4
@@ -15,8 +25,8 @@ def permute_accesses(code: Emitter, body: Block, width: int) -> None:
     blocks: dict[object, dict[int, Value]] = {}
     for value in all_values(body):
         if _is_gathered(value):
-            first = value.args[0].detail.offset
-            key = tuple((v.args, v.detail.fill, v.detail.offset - first) for v in value.args)
+            first = value.args[0].address.offset
+            key = tuple((v.args, v.address.fill, v.address.offset - first) for v in value.args)
             blocks.setdefault(key, {})[first] = value
     for columns in blocks.values():
         for run in _runs(columns, next(iter(columns.values())).width):
@@ -25,8 +35,8 @@ def permute_accesses(code: Emitter, body: Block, width: int) -> None:
 
 
 def _is_gathered(value: Value) -> bool:
-    return (value.op, len(value.args)) == ("vector", value.width) and all(
-        arg.op == "load" and not arg.detail.strays for arg in value.args
+    return (value.op, len(value.args)) == (Vector(), value.width) and all(
+        isinstance(arg.op, Read) and not arg.address.may_overrun for arg in value.args
     )
 
 
@@ -44,14 +54,16 @@ def _transpose(code: Emitter, columns: Sequence[Value]) -> None:
     count, width = len(columns), columns[0].width
     rows = []
     for load in columns[0].args:
-        place = replace(load.detail, fill=load.detail.fill and code.splat(load.detail.fill, count))
-        rows.append(code.value("load", load.dtype, count, load.args, place))
+        place = replace(
+            load.address, fill=load.address.fill and code.math.splat(load.address.fill, count)
+        )
+        rows.append(code.build.value(Read(place), load.dtype, count, load.args))
     step = width // count
-    vectors = [code.vector(rows[n : n + step]) for n in range(0, width, step)]
+    vectors = [code.math.vector(rows[n : n + step]) for n in range(0, width, step)]
     for _ in range(count.bit_length() - 1):
         pairs = list(zip(vectors[::2], vectors[1::2], strict=True))
         vectors = [
-            code.vector([code.lanes(each, range(odd, width, 2)) for each in pair])
+            code.math.vector([code.math.lanes(each, range(odd, width, 2)) for each in pair])
             for odd in (0, 1)
             for pair in pairs
         ]
@@ -59,27 +71,27 @@ def _transpose(code: Emitter, columns: Sequence[Value]) -> None:
         become(column, vector)
 
 
-def _interleaved(code: Emitter, stores: list[Store], width: int) -> list[Store]:
+def _interleaved(code: Emitter, stores: list[Write], width: int) -> list[Write]:
     """The same stores, with neighbouring lanes of a few vectors joined."""
-    rows: dict[object, dict[int, Store]] = {}
+    rows: dict[object, dict[int, Write]] = {}
     for store in filter(lambda store: _lane(store.value), stores):
         masked = bool(_lane(store.mask)) or store.mask
-        rows.setdefault((store.pointer, masked), {})[store.place.offset] = store
-    joined: dict[Store, Store | None] = {store: store for store in stores}
+        rows.setdefault((store.pointer, masked), {})[store.address.offset] = store
+    joined: dict[Write, Write | None] = {store: store for store in stores}
     for row in rows.values():
         for offsets in _runs(row, width):
             run = [row[offset] for offset in offsets]
             values = [lane for store in run if (lane := _lane(store.value))]
             masks = [lane for store in run if (lane := _lane(store.mask))]
             if len({vector for vector, _ in values}) <= min(_BLENDED, len(run) // 2):
-                mask = code.blend(masks) if masks else run[0].mask
+                mask = code.math.blend(masks) if masks else run[0].mask
                 joined |= dict.fromkeys(run)
-                joined[run[0]] = replace(run[0], value=code.blend(values), mask=mask)
+                joined[run[0]] = replace(run[0], value=code.math.blend(values), mask=mask)
     return [store for store in joined.values() if store]
 
 
 def _lane(value: Value | None) -> tuple[Value, int] | None:
     """The vector of which a scalar is a lane, and its number."""
-    if value is None or value.op != "lanes" or value.width > 1:
+    if value is None or not isinstance(value.op, Lanes) or value.width > 1:
         return None
-    return value.args[0], value.detail[0]
+    return value.args[0], value.op.chosen[0]

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from tilecl.dsl.schedule import staging
-from tilecl.dsl.schedule.guesses.outline import Outline, vector
+from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector
 from tilecl.dsl.schedule.plan import SHORT_LOOP, Config, ceil_div
 
 #: Shorter rows are nearly covered by the accumulators that fit in registers.
@@ -23,25 +23,25 @@ _BUSY = 4
 _PART_ROWS = 64
 
 
-def guesses(outline: Outline) -> Iterator[Config]:
+def guesses(features: LoopFeatures) -> Iterator[Config]:
     """For a loop whose largest load runs along its outputs, and has no element read twice."""
-    nest, dim, limits = outline.nest, outline.tile_vector, outline.limits
-    if not dim or not staging.strip(nest) or dim.extent * outline.element < _ROW_BYTES:
+    nest, dim, target = features.nest, features.tile_vector, features.target
+    if not dim or not staging.strip(nest) or dim.extent * features.element < _ROW_BYTES:
         return
     load = nest.loads[0]
-    if not load.is_row(dim.axes) or load.buffer.size < outline.outputs * outline.taps:
+    if not load.is_row(dim.axes) or load.buffer.size < features.outputs * features.taps:
         return
-    *outer, span = outline.layout.spans
-    width = max(limits.vector_width, 4)
+    *outer, span = features.layout.spans
+    width = max(target.vector_width, 4)
     vectors = ceil_div(dim.extent, width)
-    serial = min(vectors, min(_STRIP_BYTES, limits.local_bytes // 2) // (4 * width))
-    items = outline.outputs // dim.extent * ceil_div(vectors, serial)
-    split = min(ceil_div(limits.compute_units * _BUSY, items), outline.taps // _PART_ROWS)
+    serial = min(vectors, min(_STRIP_BYTES, target.local_bytes // 2) // (4 * width))
+    items = features.outputs // dim.extent * ceil_div(vectors, serial)
+    split = min(ceil_div(target.compute_units * _BUSY, items), features.taps // _PART_ROWS)
     rows = _ROWS if span.extent % _ROWS == 0 or span.extent % (_ROWS - 1) else _ROWS - 1
     trips = math.prod(each.extent for each in outer) * (span.extent // rows)
     split = 1 << (max(split, ceil_div(trips, SHORT_LOOP), 1) - 1).bit_length()
     # Where a split leaves cores idle, they share each row.
-    serial = ceil_div(serial, ceil_div(limits.compute_units, items * split))
+    serial = ceil_div(serial, ceil_div(target.compute_units, items * split))
     config: Config = {"collapse": "contiguous", "staging": "strip", **vector(dim, width)}
     config |= {"serial.axis": dim.name, "serial.count": serial + serial // 2, "split": split}
     for steps in "apart", "adjacent":

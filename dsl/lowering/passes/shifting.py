@@ -8,18 +8,19 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import (
+    Address,
     Block,
     If,
-    Place,
+    Read,
     Statement,
-    Store,
     Value,
+    Write,
     beneath,
     children,
     operands,
 )
-from tilecl.dsl.lowering.joining import known_alignment, words_of
-from tilecl.dsl.lowering.memory import Emitter
+from tilecl.dsl.lowering.emitter import Emitter
+from tilecl.dsl.lowering.passes.joining import known_alignment, words_of
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def branch_on_shifts(code: Emitter, block: Block, width: int, done: set[Value]) 
         values = list(beneath([value for each in group for value in operands(each)], done))
         for child in itertools.chain.from_iterable(map(children, group)):
             branch_on_shifts(code, child, width, set(done))
-        stores = [statement for statement in group if isinstance(statement, Store)]
+        stores = [statement for statement in group if isinstance(statement, Write)]
         runs = list(_runs(values, width)) if stores else []
         runs = [run for run in runs if run.shift == runs[0].shift]
         block.statements += _branches(code, stores, values, runs, block.depth) if runs else group
@@ -53,26 +54,26 @@ def _runs(values: Iterable[Value], width: int) -> Iterator[_Run]:
     """Those whose two vectors lie inside their buffer."""
     rows: dict[object, dict[int, Value]] = {}
     for value in values:
-        if value.op == "load" and value.args[1].low and _may_shift(value.detail, width):
-            rows.setdefault(value.args, {})[value.detail.offset] = value
+        if isinstance(value.op, Read) and value.args[1].low and _may_shift(value.address, width):
+            rows.setdefault(value.args, {})[value.address.offset] = value
     for loads in rows.values():
         for first in sorted(loads):
             if all(first + lane in loads for lane in range(width)):
-                place: Place = loads[first].detail
+                place: Address = loads[first].address
                 vector, shift = divmod(affine.tightened(place.base + first), width)
                 run = _Run([loads.pop(first + n) for n in range(width)], vector * width, shift)
                 if run.start.within(place.memory.first, place.memory.last + 1 - 2 * width):
                     yield run
 
 
-def _may_shift(place: Place, width: int) -> bool:
+def _may_shift(place: Address, width: int) -> bool:
     memory = place.memory
     fits = 4 <= width * dtypes.SIZE[memory.dtype] <= 16
     return fits and memory.aligned and not memory.written and known_alignment(place) < width
 
 
 def _branches(
-    code: Emitter, stores: list[Store], values: list[Value], runs: list[_Run], depth: int
+    code: Emitter, stores: list[Write], values: list[Value], runs: list[_Run], depth: int
 ) -> list[Statement]:
     form, width = runs[0].shift, len(runs[0].loads)
 
@@ -85,29 +86,31 @@ def _branches(
             Block(depth + 1, True, among(side, depth + 1))
             for side in (shifts[:half], shifts[half:])
         )
-        return [If(code.below(form, shifts[half]), low, high)]
+        return [If(code.forms.below(form, shifts[half]), low, high)]
 
     return among(range(form.low, form.high + 1, form.step or width), depth)
 
 
 def _lanes(code: Emitter, run: _Run, shift: int) -> Iterator[tuple[Value, Value]]:
     """Each load of a run, and the lane that holds its element."""
-    memory, width, start = run.loads[0].detail.memory, len(run.loads), run.start
+    memory, width, start = run.loads[0].address.memory, len(run.loads), run.start
     word, lanes = words_of(memory.dtype, width)
-    args = (code.pointer(memory, start.symbolic), *run.loads[0].args[1:])
+    args = (code.memory.pointer(memory, start.symbolic), *run.loads[0].args[1:])
     for number, load in enumerate(run.loads, shift):
-        place = Place(memory, start.symbolic, start.constant + number // width * width, None, True)
-        vector = code.value("load", word, width // lanes, args, place)
-        holder = code.bits(code.lanes(vector, [number % width // lanes]), memory.dtype)
-        yield load, code.lanes(holder, [number % lanes])
+        place = Address(
+            memory, start.symbolic, start.constant + number // width * width, None, True
+        )
+        vector = code.build.value(Read(place), word, width // lanes, args)
+        holder = code.math.bits(code.math.lanes(vector, [number % width // lanes]), memory.dtype)
+        yield load, code.math.lanes(holder, [number % lanes])
 
 
 def _rewritten(
-    code: Emitter, stores: Sequence[Store], values: list[Value], new: dict[Value, Value]
+    code: Emitter, stores: Sequence[Write], values: list[Value], new: dict[Value, Value]
 ) -> list[Statement]:
     """The stores, with the `new` values in the place of old ones. `values` has operands first."""
     for value in values:
         if value not in new and any(arg in new for arg in value.args):
             args, bounds = [new.get(arg, arg) for arg in value.args], (value.low, value.high)
-            new[value] = code.value(value.op, value.dtype, value.width, args, value.detail, bounds)
+            new[value] = code.build.value(value.op, value.dtype, value.width, args, bounds)
     return [replace(store, value=new.get(store.value, store.value)) for store in stores]

@@ -13,9 +13,9 @@ from tilecl.dsl.target import Target
 WINDOW = 64
 
 
-class Outline:
-    def __init__(self, nest: Nest, limits: Target) -> None:
-        self.nest, self.limits = nest, limits
+class LoopFeatures:
+    def __init__(self, nest: Nest, target: Target) -> None:
+        self.nest, self.target = nest, target
         self.layout = nest.layout("contiguous", "stores", False)
         self.outputs, self.taps = volume(nest.axes), volume(nest.spans)
         #: Bytes in an element of the largest tensor.

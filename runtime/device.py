@@ -8,16 +8,15 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Integral
 from weakref import WeakValueDictionary
-
-import pyopencl as cl
 
 from tilecl.dsl.errors import ArgumentError, DeviceError
 from tilecl.dsl.target import Target
 from tilecl.runtime import hardware
-from tilecl.runtime.pool import Pool
+from tilecl.runtime.drivers.interface import Driver, Pool, Queue
+from tilecl.runtime.drivers.opencl import devices as local
 from tilecl.runtime.store.records import DeviceRecord
 
 
@@ -56,69 +55,46 @@ def check_process() -> None:
 class Device:
     """An OpenCL device with one in-order queue. Get one from `devices` or `from_queue`."""
 
-    def __init__(self, device: cl.Device, queue: cl.CommandQueue | None = None) -> None:
-        self._cl = device
+    def __init__(self, driver: Driver, queue: Queue | None = None) -> None:
+        self._driver, self._opened = driver, queue
         self._serial = next(_serials)
-        self._opened: tuple[cl.CommandQueue, Pool] | None = None
-        self.name: str = device.name.strip()
-        if queue is not None:
-            self._adopt(queue)
+        self.name: str = driver.report.name
 
     @staticmethod
-    def from_queue(queue: cl.CommandQueue) -> Device:
+    def from_queue(queue: object) -> Device:
         """The device that runs kernels on your own in-order pyopencl queue."""
-        if not isinstance(queue, cl.CommandQueue):
-            raise ArgumentError(f"queue must be a pyopencl.CommandQueue, not {queue!r}.")
         check_process()
-        if queue.properties & cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE:
-            raise ArgumentError("queue is out-of-order, and tilecl needs an in-order queue.")
+        handle = local.check_queue(queue)
         with _process.lock:
             _process.used = True
-            known = _process.by_queue.get(queue.int_ptr)
-            # A handle of our own outlives the `with` block that closes the user's.
-            return known or Device(queue.device, cl.CommandQueue.from_int_ptr(queue.int_ptr))
+            device = _process.by_queue.get(handle) or Device(*local.adopt(handle))
+            _process.by_queue[handle] = device
+            return device
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"
 
     @property
-    def _queue(self) -> cl.CommandQueue:
-        return self._open()[0]
+    def _queue(self) -> Queue:
+        check_process()
+        if self._opened is None:
+            with _process.lock:
+                self._opened = self._opened or self._driver.open()
+                _process.by_queue[self._opened.handle] = self
+        return self._opened
 
     @property
     def _pool(self) -> Pool:
-        return self._open()[1]
-
-    @property
-    def _context(self) -> cl.Context:
-        return self._queue.context
+        return self._queue.pool
 
     @cached_property
     def _record(self) -> DeviceRecord:
         check_process()
-        return hardware.describe(self._cl)
+        return hardware.describe(self._driver.report, partial(hardware.builds, self._driver))
 
     @property
     def _limits(self) -> Target:
         return self._record.limits
-
-    def _failure(self, error: cl.Error) -> DeviceError:
-        return DeviceError(f"{self.name} failed: {error}.")
-
-    def _open(self) -> tuple[cl.CommandQueue, Pool]:
-        check_process()
-        if self._opened:
-            return self._opened
-        with _process.lock:
-            try:
-                return self._opened or self._adopt(cl.CommandQueue(cl.Context([self._cl])))
-            except cl.Error as error:
-                raise self._failure(error) from error
-
-    def _adopt(self, queue: cl.CommandQueue) -> tuple[cl.CommandQueue, Pool]:
-        self._opened = queue, Pool(queue)
-        _process.by_queue[queue.int_ptr] = self
-        return self._opened
 
 
 def devices() -> list[Device]:
@@ -127,12 +103,12 @@ def devices() -> list[Device]:
     with _process.lock:
         if _process.found is None:
             _process.used = True
-            _process.found = [Device(device) for device in hardware.usable()]
+            _process.found = [Device(driver) for driver in hardware.usable()]
         return list(_process.found)
 
 
 def find(device: Device | int | str | None = None) -> Device:
-    """The device with this index or this part of a name. For None, the one now in use."""
+    """The device with this index or name, else this part of a name. None is the one in use."""
     if device is None:
         device = _chosen.get()
     if isinstance(device, Device):
@@ -146,10 +122,9 @@ def find(device: Device | int | str | None = None) -> Device:
     if text.isdecimal() and int(text) < len(found):
         return found[int(text)]
     # A model's number, as in "4090", is part of a name. A small one is a mistaken index.
-    if isinstance(device, str | None) and not (text.isdecimal() and len(text) < 3):
-        for candidate in found:
-            if text.casefold() in candidate.name.casefold():
-                return candidate
+    named = [each for each in found if text.casefold() in each.name.casefold()]
+    if named and isinstance(device, str | None) and not (text.isdecimal() and len(text) < 3):
+        return max(named, key=lambda each: each.name.casefold() == text.casefold())
     listed = ", ".join(f"{index}: {candidate.name}" for index, candidate in enumerate(found))
     origin = "TILECL_DEVICE" if device is None else "device"
     raise DeviceError(f"{origin}={text!r} matches no device. The devices are {listed}.")
@@ -176,8 +151,5 @@ def synchronize() -> None:
     with _process.lock:
         opened = list(_process.by_queue.values())
     for device in opened:
-        try:
-            device._queue.finish()
-        except cl.Error as error:
-            raise device._failure(error) from error
+        device._queue.finish()
         device._pool.trim()

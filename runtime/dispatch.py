@@ -10,11 +10,11 @@ from tilecl.dsl.compiler import VERSION
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.listing import listing
 from tilecl.dsl.schedule.space import borrowed
-from tilecl.runtime import scope
+from tilecl.runtime import binding, scope
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.device import Device
-from tilecl.runtime.executable import Executable, TooWide
+from tilecl.runtime.executable import Executable
 from tilecl.runtime.messages import log, warn
 from tilecl.runtime.programs import Rejected
 from tilecl.runtime.store import reader
@@ -83,22 +83,22 @@ def build(
     trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> tuple[Executable, Choice]:
     """The executable for a choice, or for the default if a stored config does not build."""
-    key = trace, device, frozenset(choice.config.items()), misaligned
+
+    def built(config: Config) -> tuple[Executable, Choice]:
+        key = trace, device, frozenset(config.items()), misaligned
+        chosen = replace(choice, config=config)
+        return _executables.get(key, lambda: _executable(trace, device, chosen, misaligned)), chosen
+
+    if choice.origin == "default":
+        return binding.narrowing(trace.program, device._limits, choice.config, built)
     try:
-        return _executables.get(key, lambda: _executable(trace, device, choice, misaligned)), choice
+        return built(choice.config)
     except (IllegalConfig, Rejected) as error:
-        record = device._record
-        if choice.winner is not None:
-            fallback = _give_up(trace, record, error)
-            answers.choices.put((trace.digest, record), fallback)
-        elif choice.origin == "default" and isinstance(error, TooWide):
-            narrower = trace.space(replace(record.limits, max_group_size=error.limit))
-            fallback = Choice(trace.accept(record.limits, narrower.default), "default")
-        else:
+        if choice.winner is None:
             raise
-        if fallback == choice:
-            raise
-        return build(trace, device, fallback, misaligned)
+        fallback = _give_up(trace, device._record, error)
+    answers.choices.put((trace.digest, device._record), fallback)
+    return build(trace, device, fallback, misaligned)
 
 
 def _executable(

@@ -1,33 +1,53 @@
-"""What OpenCL's drivers offer: the usable devices, best first, and the limits of each."""
+"""From what drivers report to the usable devices, best first, and the target of each."""
 
-import pyopencl as cl
-from pyopencl._cl import _Program
+import shutil
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
+from tilecl.dsl import dtypes
+from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.compiler import PTX_PROBE
-from tilecl.dsl.errors import DeviceError
+from tilecl.dsl.errors import DeviceError, IllegalConfig
 from tilecl.dsl.target import Target
-from tilecl.runtime import pocl
+from tilecl.runtime.disk import NoRoom
 from tilecl.runtime.drivers import families
+from tilecl.runtime.drivers.interface import BuildError, Driver, Report
+from tilecl.runtime.drivers.opencl import pocl
+from tilecl.runtime.drivers.opencl.devices import installed
 from tilecl.runtime.store.records import DeviceRecord
 
-Program = _Program
+#: Features that no query shows. For each field of `Target`: which devices may have the feature,
+#: and source that builds only if they do.
+_PROBES: dict[str, tuple[Callable[[Report], bool], str]] = {
+    "ptx": (lambda report: report.nvidia, PTX_PROBE),
+}
 
-_NVIDIA = 0x10DE
+#: PoCL reports the standard's least, 1 KiB, but on a CPU it passes the arguments in memory.
+_POCL_PARAMETER_BYTES = 1 << 16
 
 
-def usable() -> list[cl.Device]:
+class Unfit(IllegalConfig, DeviceError):
+    """A program asks for more than the device has."""
+
+
+def usable() -> list[Driver]:
     """Every device that can build and run a kernel, best first."""
-    found = [device for device in _installed() if not pocl.lacks_linker(device)]
-    return sorted(found, key=_merit, reverse=True)
+    found = [driver for driver in installed() if not _lacks_linker(driver.report)]
+    return sorted(found, key=lambda driver: _merit(driver.report), reverse=True)
 
 
 def none_usable() -> DeviceError:
-    """The error for a machine where `usable` finds nothing. It says what to install."""
-    if _installed():
+    """The error for a machine where `usable` finds nothing. It says what to do."""
+    if installed():
         return DeviceError(
             "The only OpenCL driver here is PoCL, which needs the linker `ld` on the PATH. "
             "Install binutils (`apt install binutils`), or your GPU's OpenCL driver."
         )
+    try:
+        pocl.check_cache()
+    except NoRoom as error:
+        return NoRoom(f"No OpenCL device was found. {error}")
     return DeviceError(
         "No OpenCL device was found. Install your GPU's OpenCL driver, or PoCL to run on the CPU "
         "(`apt install pocl-opencl-icd`, or `pip install pocl-binary-distribution` on Linux "
@@ -35,113 +55,110 @@ def none_usable() -> DeviceError:
     )
 
 
-def describe(device: cl.Device) -> DeviceRecord:
-    """The device as the results database knows it."""
+def describe(report: Report, builds: Callable[[str], bool]) -> DeviceRecord:
+    """The device as the results database knows it. `builds` tries the source of a probe."""
+    probed: dict[str, Any] = {
+        field: may_have(report) and builds(source) for field, (may_have, source) in _PROBES.items()
+    }
     return DeviceRecord(
-        platform=device.platform.name.strip(),
-        vendor=device.vendor.strip(),
-        name=device.name.strip(),
-        c_version=device.opencl_c_version.strip(),
-        compute_units=device.max_compute_units,
-        driver=device.driver_version.strip(),
-        limits=_limits(device),
+        platform=report.platform,
+        vendor=report.vendor,
+        name=report.name,
+        c_version=report.c_version,
+        compute_units=report.compute_units,
+        driver=report.driver,
+        limits=replace(_limits(report), **probed),
     )
 
 
-def build(context: cl.Context, device: cl.Device, code: str | bytes, options: str) -> Program:
-    """A program from source text or from a binary. Raises pyopencl's error, with the log."""
-    pocl.name_unknown_cpu(device)
-    # pyopencl's public `build` turns any driver's chatter into a warning, and keeps a cache that
-    # a killed process leaves locked.
-    if isinstance(code, str):
-        program = Program(context, code)
-    else:
-        program = Program(context, [device], [code])
+def builds(driver: Driver, source: str) -> bool:
     try:
-        program._build(options=f"-w {options}".encode(), devices=[device])
-    except cl.Error as error:
-        error.add_note(str(program.get_build_info(device, cl.program_build_info.LOG)))
-        raise
-    return program
+        driver.open().build(source)
+    except BuildError:
+        return False
+    return True
 
 
-def group_limit(device: cl.Device, kernel: cl.Kernel) -> int:
-    """The most items in a work-group of a built kernel."""
-    if device.vendor_id == _NVIDIA:  # it reports 256, yet runs what reqd_work_group_size states
-        return device.max_work_group_size
-    return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
+def check_fits(compiled: Compiled, device: str, limits: Target) -> None:
+    """Refuses what the device's compiler would reject in words that no user could act on."""
+    if compiled.launches and not limits.int64:
+        raise Unfit(
+            f"{device} has OpenCL's embedded profile without 64-bit integers "
+            "(cles_khr_int64), which every kernel of tilecl needs. Choose another device."
+        )
+    for launch in compiled.launches:
+        size = 0
+        for argument in launch.arguments:
+            width = 8 if argument.kind == "buffer" else dtypes.SIZE[argument.dtype]
+            size += -size % width + width
+        if size > limits.max_parameter_bytes:
+            raise Unfit(
+                f"The arguments of {launch.name} take {size:,} bytes, and {device} allows "
+                f"{limits.max_parameter_bytes:,} (CL_DEVICE_MAX_PARAMETER_SIZE). A tensor takes "
+                "16: stack some tensors into one, or split the kernel."
+            )
 
 
-def pauses_at_events(device: cl.Device) -> bool:
-    """Whether a launch's event delays the next launch. On an H100 it does, by 1.7 microseconds."""
-    return device.vendor_id == _NVIDIA
+def group_limit(report: Report, claimed: int) -> int:
+    """The most items in a work-group of a built kernel, for which the driver has `claimed` so."""
+    # NVIDIA's claims 256, yet runs what reqd_work_group_size states.
+    return report.max_group_size if report.nvidia else claimed
 
 
-def is_cpu(device: cl.Device) -> bool:
-    # A simulator claims every type at once, and stands for a GPU.
-    return bool(device.type & cl.device_type.CPU) and not device.type & cl.device_type.GPU
-
-
-def _installed() -> list[cl.Device]:
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:  # the loader's way to say that there are none
-        return []
-    devices: list[cl.Device] = []
-    for platform in platforms:
-        try:
-            devices += platform.get_devices()
-        except cl.Error:  # a driver whose hardware is absent
-            continue
-    return [device for device in devices if device.available and device.compiler_available]
-
-
-def _merit(device: cl.Device) -> tuple[object, ...]:
-    if is_cpu(device):
-        return 0, pocl.version(device), device.max_compute_units
-    rank = 2 if device.type & cl.device_type.GPU else 1
-    speed = device.max_compute_units * device.max_clock_frequency
-    return rank, not device.host_unified_memory, speed
-
-
-def _limits(device: cl.Device) -> Target:
-    cpu = is_cpu(device)
-    extensions = set(device.extensions.split())
-    names = f"{device.name} {device.opencl_c_version}".lower()
-    x, y, z = (min(n, device.max_work_group_size) for n in device.max_work_item_sizes[:3])
-    on_chip = device.local_mem_type == cl.device_local_mem_type.LOCAL
-    narrow = pocl.lacks_wide_vectors(device)
-    rounding = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-    width = 8 if narrow else max(device.native_vector_width_float, 1)
-    known = families.facts(device.vendor, device.name, device.opencl_c_version, cpu, width)
-    known["fma"] = bool(device.single_fp_config & cl.device_fp_config.FMA)
-    known["max_parameter_bytes"] = device.max_parameter_size
-    return Target(
-        **known,
+def _limits(report: Report) -> Target:
+    cpu, names = report.cpu, f"{report.name} {report.c_version}".lower()
+    x, y, z = (min(n, report.max_group_size) for n in report.max_group_shape[:3])
+    narrow = _lacks_wide_vectors(report)
+    width = 8 if narrow else max(report.vector_width, 1)
+    family = families.facts(report.vendor, report.name, report.c_version, cpu, width)
+    said: dict[str, Any] = {
+        "lanes": 0 if cpu else report.lanes,
+        "line_bytes": report.line_bytes,
+        "unit_items": report.capability and families.nvidia_unit_items(report.capability),
+    }
+    in_memory = cpu and report.pocl
+    return replace(
+        Target(**family | {field: value for field, value in said.items() if value}),
         cpu=cpu,
-        compute_units=device.max_compute_units,
-        max_group_size=device.max_work_group_size,
+        compute_units=report.compute_units,
+        max_group_size=report.max_group_size,
         max_group_shape=(x, y, z),
-        local_bytes=device.local_mem_size,
-        fast_local=on_chip and not cpu and "mali" not in names,
-        max_buffer_bytes=device.max_mem_alloc_size,
+        local_bytes=report.local_bytes,
+        fast_local=report.local_on_chip and not cpu and "mali" not in names,
+        max_buffer_bytes=report.max_buffer_bytes,
         vector_width=width,
         max_vector_bytes=32 if narrow else 128,
-        int64=device.profile != "EMBEDDED_PROFILE" or "cles_khr_int64" in extensions,
-        float64="cl_khr_fp64" in extensions,
-        int64_atomics="cl_khr_int64_base_atomics" in extensions,
-        exact_divide=bool(rounding),
+        max_parameter_bytes=_POCL_PARAMETER_BYTES if in_memory else report.max_parameter_bytes,
+        int64=not report.embedded_profile or "cles_khr_int64" in report.extensions,
+        float64="cl_khr_fp64" in report.extensions,
+        int64_atomics="cl_khr_int64_base_atomics" in report.extensions,
+        fma=report.fma,
+        exact_divide=report.exact_divide,
         state_group_size="adreno" not in names,
         # PoCL keeps a vector of one-bit values in memory across a barrier, and LLVM's optimizer
         # then reads each bit as a byte.
-        optimizes_barriers=not pocl.version(device),
-        ptx=device.vendor_id == _NVIDIA and _builds(device, PTX_PROBE),
+        optimizes_barriers=not report.pocl,
     )
 
 
-def _builds(device: cl.Device, source: str) -> bool:
-    try:
-        build(cl.Context([device]), device, source, "")
-    except cl.Error:
-        return False
-    return True
+def _merit(report: Report) -> tuple[object, ...]:
+    if report.cpu:
+        return 0, report.pocl, report.compute_units
+    rank = 2 if report.kind == "gpu" else 1
+    return rank, not report.shares_host_memory, report.compute_units * report.clock_mhz
+
+
+def _lacks_linker(report: Report) -> bool:
+    """PyPI's and Debian's PoCL run `ld` at a kernel's first launch, and abort if there is none."""
+    runs_ld = report.pocl == (3, 0) or (bool(report.pocl) and "debian" in report.platform_version)
+    return runs_ld and shutil.which("ld") is None
+
+
+def _lacks_wide_vectors(report: Report) -> bool:
+    """On an AMD CPU with AVX-512, PyPI's PoCL crashes on vectors of more than 32 bytes.
+
+    Its LLVM compiles kernels for AVX2, and it links them to built-ins made for AVX-512. A CPU that
+    it does not know is spared: see `pocl.name_unknown_cpu`.
+    """
+    amd = report.pocl == (3, 0) and "AMD" in report.vendor
+    return amd and report.vector_width > 8 and not report.version.endswith("-generic")

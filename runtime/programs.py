@@ -1,22 +1,18 @@
-"""Built OpenCL programs, kept in memory and on disk."""
+"""The builder: compiled programs become built ones, which are kept in memory and on disk."""
 
 import hashlib
 import os
 import tempfile
-import threading
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import cast
-
-import platformdirs
-import pyopencl as cl
 
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.errors import DeviceError
-from tilecl.runtime import hardware, pocl
+from tilecl.runtime import hardware
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.device import Device
+from tilecl.runtime.disk import cache_folder
+from tilecl.runtime.drivers.interface import BuildError, Program, Queue
 
 #: The cache has 256 folders, and each keeps its newest binaries up to this many bytes.
 _FOLDER_BYTES = 2 << 20
@@ -29,57 +25,42 @@ class Rejected(DeviceError):
     log = ""
 
 
-@dataclass(frozen=True)
-class Built:
-    """A program in one context. Hold `lock` from setting a kernel's arguments to its launch."""
-
-    context: cl.Context
-    program: hardware.Program
-    kernels: dict[str, cl.Kernel]
-    lock: threading.Lock = field(default_factory=threading.Lock)
+_built: Lru[Program] = Lru(512)
 
 
-_built: Lru[Built] = Lru(512)
+def build(device: Device, compiled: Compiled) -> Program:
+    """The program of `compiled` for this device's context, from a cache if it is in one."""
+    hardware.check_fits(compiled, device.name, device._limits)
+    key = device._queue.context_key, compiled.source, compiled.options
+    return _built.get(key, lambda: _from_disk_or_source(device, compiled))
 
 
-def build(device: Device, compiled: Compiled) -> Built:
-    """The program of `compiled` for this device's context. Raises `Rejected`."""
-    key = device._context.int_ptr, device._cl.int_ptr, compiled.source, compiled.options
-    return _built.get(key, lambda: _with_kernels(device, compiled, _program(device, compiled)))
+def load(queue: Queue, compiled: Compiled, binary: bytes | None = None) -> Program:
+    """A new program, from its binary if there is one. Raises `BuildError`."""
+    return queue.build(binary or compiled.source, " ".join(compiled.options))
 
 
-def cache_folder() -> Path:
-    return Path(os.environ.get("TILECL_CACHE") or platformdirs.user_cache_dir("tilecl"))
+def binary_of(queue: Queue, program: Program) -> bytes | None:
+    """What spares the next `load` its compiling, unless the driver's own cache serves better."""
+    # To give a binary, PoCL would compile every kernel once more.
+    return None if queue.report.pocl else program.binary()
 
 
-def _with_kernels(device: Device, compiled: Compiled, program: hardware.Program) -> Built:
-    kernels = {}
-    for launch in compiled.launches:
-        kernels[launch.name] = cl.Kernel(program, launch.name)
-        kernels[launch.name].set_scalar_arg_dtypes(
-            [None if a.kind == "buffer" else a.dtype for a in launch.arguments]
-        )
-    return Built(device._context, program, kernels)
-
-
-def _program(device: Device, compiled: Compiled) -> hardware.Program:
-    options = " ".join(compiled.options)
-    record = device._record
-    identity = [record.id, record.driver, device._cl.platform.version, options, compiled.source]
+def _from_disk_or_source(device: Device, compiled: Compiled) -> Program:
+    queue, record = device._queue, device._record
+    driver = record.id, record.driver, queue.report.platform_version
+    identity = *driver, " ".join(compiled.options), compiled.source
     name = hashlib.sha256("\0".join(identity).encode()).hexdigest()
     path = cache_folder() / "programs" / name[:2] / name
     if binary := _read(path):
-        with suppress(cl.Error):
-            return hardware.build(device._context, device._cl, binary, options)
+        with suppress(BuildError):
+            return load(queue, compiled, binary)
     try:
-        program = hardware.build(device._context, device._cl, compiled.source, options)
-    except cl.Error as error:
-        raise _rejection(device, compiled, name, error) from None
-    # PoCL keeps a cache of its own, and compiles every kernel once more to give a binary.
-    if not pocl.version(device._cl):
-        binaries = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
-        owners = cast(list[cl.Device], program.get_info(cl.program_info.DEVICES))
-        _write(path, binaries[owners.index(device._cl)])
+        program = load(queue, compiled)
+    except BuildError as error:
+        raise _rejection(device, compiled, name, str(error)) from None
+    if binary := binary_of(queue, program):
+        _write(path, binary)
     return program
 
 
@@ -107,8 +88,7 @@ def _write(path: Path, binary: bytes) -> None:
         os.replace(file.name, path)
 
 
-def _rejection(device: Device, compiled: Compiled, name: str, error: cl.Error) -> Rejected:
-    log = "\n".join([str(error), *getattr(error, "__notes__", [])])
+def _rejection(device: Device, compiled: Compiled, name: str, log: str) -> Rejected:
     if "unknown target CPU" in log:
         message = "This PoCL is older than the CPU. Install a newer one, such as pocl-opencl-icd."
     else:

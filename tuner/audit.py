@@ -67,11 +67,14 @@ def _bench(pool: WorkerPool, workload: Workload, device: Device) -> Benchmark:
         problem = problem_of(workload, device._record)
         pool.start()
         copy_time = copy_time_us(problem.bytes_moved, pool.copy_gbps)
-        configs = [workload._trace.space(device._limits).default]
-        configs += [choice.config] if choice.config not in configs else []
-        builds = [pool.build(problem, config, vital=True) for config in configs]
+        default = workload._trace.space(device._limits).default
+        builds = [pool.build(problem, default, vital=True, default=True)]
+        builds += (
+            [pool.build(problem, choice.config, vital=True)] if choice.config != default else []
+        )
         expectation = pool.expect(problem, _BENCH_SAMPLE)
         candidates = [build.result() for build in builds]
+        result = replace(result, config=candidates[-1].config)
         pool.establish(problem, expectation.result(), candidates[0])
         pool.recheck(candidates[-1])
         times = [median(rounds) for rounds in pool.race(candidates)]
@@ -101,7 +104,7 @@ def _begin_verifying(pool: WorkerPool, workload: Workload, device: Device) -> Ca
         return partial(replace, verdict, error=describe(error))
     verdict = replace(verdict, origin=choice.origin, config=choice.config)
     problem = problem_of(workload, device._record)
-    build = pool.build(problem, choice.config, vital=True)
+    build = pool.build(problem, choice.config, vital=True, default=choice.origin == "default")
     expectation = pool.expect(problem, _VERIFY_SAMPLE)
 
     def finish() -> Verdict:
@@ -109,6 +112,6 @@ def _begin_verifying(pool: WorkerPool, workload: Workload, device: Device) -> Ca
             pool.establish(problem, expectation.result(), build.result(), timed=False)
         except Exception as error:
             return replace(verdict, error=describe(error))
-        return verdict
+        return replace(verdict, config=build.result().config)
 
     return finish

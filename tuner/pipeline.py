@@ -106,7 +106,7 @@ class _Pipeline:
         """Checks the default config against the interpreter, while other seeds build."""
         pool, job, space = self._pool, self._job, self.space
         expectation = pool.expect(job.problem, _SAMPLE)
-        default = pool.build(job.problem, space.default, vital=True)
+        default = pool.build(job.problem, space.default, vital=True, default=True)
         # The likeliest come first, as a CPU's budget may allow for only a few.
         rivals = zip_longest(job.hints, space.guesses())
         seeds = [space.default, job.incumbent, *(config for pair in rivals for config in pair)]
@@ -226,7 +226,7 @@ class _Pipeline:
         for build in [future for future in self._building if future.done()]:
             config = self._building.pop(build)
             try:
-                self._take(build.result())
+                self._take(config, build.result())
             except Fault as fault:
                 self._finish(config, "", fault)
         for timing in [future for future in self._timing if future.done()]:
@@ -244,16 +244,16 @@ class _Pipeline:
             self._fastest.sort(key=lambda kept: self._times[kept.hash] or math.inf)
             del self._fastest[finals.FINALISTS :]
 
-    def _take(self, candidate: Candidate) -> None:
+    def _take(self, asked: Config, candidate: Candidate) -> None:
         """Sends new code on to the timer. Code that was seen before costs no trial."""
         self.spent["generating"] += candidate.generate_seconds
         self.spent["building"] += candidate.build_seconds
         if candidate.hash in self._times:
-            self._study.tell(candidate.config, self._times[candidate.hash])
+            self._study.tell(asked, self._times[candidate.hash])
         elif candidate.hash in self._twins:
-            self._twins[candidate.hash].append(candidate.config)
+            self._twins[candidate.hash].append(asked)
         else:
-            self._twins[candidate.hash] = []
+            self._twins[candidate.hash] = [asked]
             self._build_seconds.append(candidate.generate_seconds + candidate.build_seconds)
             self._built.append(candidate)
             self._repeats_in_a_row = 0
@@ -269,5 +269,5 @@ class _Pipeline:
             trial = Trial(config, OK, result, "", code, self.elapsed())
         self.trials.append(trial)
         self._times[code] = trial.time_us
-        for twin in (config, *self._twins.pop(code, ())):
+        for twin in self._twins.pop(code, [config]):
             self._study.tell(twin, trial.time_us)

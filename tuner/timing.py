@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
-import pyopencl as cl
-
-from tilecl.runtime import hardware, pages
+from tilecl.runtime.drivers.interface import DriverError, Event, Queue, Report
+from tilecl.tuner.trial.utility import Utility
 
 #: Enqueues one run without waiting. If it returns the run's events, as a list, they time it.
 Run: TypeAlias = Callable[[], object]
@@ -20,18 +19,18 @@ _MAX_RUNS = 50
 _CPU_COPY_BYTES, _GPU_COPY_BYTES = 64 << 20, 512 << 20
 
 
-def cache_bytes(device: cl.Device) -> int:
+def cache_bytes(device: Report) -> int:
     """The size of the last-level cache, or a little more."""
-    reported = int(device.global_mem_cache_size)
-    if hardware.is_cpu(device):
+    reported = device.cache_bytes
+    if device.cpu:
         return reported
     # GPU drivers report an inner cache: NVIDIA's says 4 MB of an H100, whose L2 is 50 MB.
-    return max(reported, int(device.max_compute_units) * (512 << 10))
+    return max(reported, device.compute_units * (512 << 10))
 
 
-def copies(device: cl.Device, size: int) -> int:
+def copies(device: Report, size: int) -> int:
     """How many sets of tensors, of `size` bytes each, to rotate so that no run finds its data."""
-    wanted = min(4 * cache_bytes(device), int(device.global_mem_size) // 4)
+    wanted = min(4 * cache_bytes(device), device.memory_bytes // 4)
     return max(1, min(math.ceil(wanted / max(size, 1)), _MAX_COPIES))
 
 
@@ -40,14 +39,10 @@ def copy_time_us(size: int, gbps: float | None) -> float | None:
     return size / gbps / 1e3 if size and gbps else None
 
 
-def profiling_queue(context: cl.Context) -> cl.CommandQueue:
-    return cl.CommandQueue(context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-
-
 class Stopwatch:
     """Times runs on one in-order queue. All times are microseconds for one run."""
 
-    def __init__(self, queue: cl.CommandQueue) -> None:
+    def __init__(self, queue: Queue) -> None:
         self.queue = queue
         self._events_are_true = _events_are_true(queue)
 
@@ -60,7 +55,7 @@ class Stopwatch:
         elapsed = time.perf_counter() - start
         timed = [events for events in runs if isinstance(events, list) and events]
         if self._events_are_true and timed:
-            return statistics.median(map(_duration, timed))
+            return statistics.median(_duration(self.queue, events) for events in timed)
         return elapsed * 1e6 / count
 
     def time(self, run: Run, seconds: float, estimate: float | None = None) -> float:
@@ -85,28 +80,22 @@ class Stopwatch:
 
     def copy_gbps(self) -> float:
         """The speed of a large copy, in GB/s. It counts the bytes read and the bytes written."""
-        queue, device = self.queue, self.queue.device
-        size = _CPU_COPY_BYTES if hardware.is_cpu(device) else _GPU_COPY_BYTES
-        size = min(size, device.max_mem_alloc_size, device.global_mem_size // 8)
+        queue, device = self.queue, self.queue.report
+        size = _CPU_COPY_BYTES if device.cpu else _GPU_COPY_BYTES
+        size = min(size, device.max_buffer_bytes, device.memory_bytes // 8)
         size -= size % (1 << 16)
-        pairs = [
-            [cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size) for _ in range(2)]
-            for _ in range(copies(device, 2 * size))
-        ]
+        pairs = [(queue.buffer(size), queue.buffer(size)) for _ in range(copies(device, 2 * size))]
         for buffer in itertools.chain(*pairs):
-            pages.made_huge(queue, buffer)
-            cl.enqueue_fill_buffer(queue, buffer, b"\x3c\x5a\x69\x3f", 0, size)
-        kernel = cl.Kernel(hardware.build(queue.context, device, _COPY_SOURCE, ""), "copy")
-        group = 1 << (min(256, device.max_work_group_size).bit_length() - 1)
+            queue.fill(buffer, 0, size, b"\x3c\x5a\x69\x3f")
+        kernels = Utility(queue, _COPY_SOURCE)
         turns = itertools.cycle(pairs)
 
-        def by_driver() -> list[cl.Event]:
+        def by_driver() -> list[Event]:
             source, target = next(turns)
-            return [cl.enqueue_copy(queue, target, source)]
+            return [queue.copy(source, 0, target, 0, size)]
 
-        def by_kernel() -> list[cl.Event]:
-            kernel.set_args(*next(turns))
-            return [cl.enqueue_nd_range_kernel(queue, kernel, (size // 16,), (group,))]
+        def by_kernel() -> list[Event]:
+            return kernels.launch("copy", size // 16, *next(turns))
 
         # A CPU's driver copies on one thread, and a GPU's may beat any kernel.
         fastest = min(map(min, self.race([by_driver, by_kernel], 0.1)))
@@ -129,19 +118,19 @@ def _count(seconds: float, microseconds: float) -> int:
     return max(1, min(int(seconds * 1e6 / max(microseconds, 20.0)), _MAX_RUNS))
 
 
-def _duration(events: Sequence[cl.Event]) -> float:
+def _duration(queue: Queue, events: Sequence[Event]) -> float:
     # A clock that ticks slowly may see no time pass.
-    return max(int(events[-1].profile.end) - int(events[0].profile.start), 1) / 1e3
+    return max(queue.microseconds(events[0], events[-1]), 1e-3)
 
 
-def _events_are_true(queue: cl.CommandQueue) -> bool:
+def _events_are_true(queue: Queue) -> bool:
     """Whether events keep the host's time. Apple's run 42 times slow, and others are invalid."""
-    if not queue.properties & cl.command_queue_properties.PROFILING_ENABLE:
+    if not queue.timed:
         return False
-    buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+    buffer = queue.buffer(4)
 
-    def tick() -> cl.Event:
-        event = cl.enqueue_fill_buffer(queue, buffer, b"\0\0\0\0", 0, 4)
+    def tick() -> Event:
+        event = queue.fill(buffer, 0, 4, bytes(4))
         queue.finish()
         return event
 
@@ -153,8 +142,8 @@ def _events_are_true(queue: cl.CommandQueue) -> bool:
         last = tick()
         elapsed = (time.perf_counter() - start) * 1e6
         try:
-            if 0.7 < _duration([first, last]) / elapsed < 1.1:
+            if 0.7 < _duration(queue, [first, last]) / elapsed < 1.1:
                 return True
-        except cl.Error:
+        except DriverError:
             break
     return False

@@ -42,3 +42,10 @@ def facts(vendor: str, name: str, c_version: str, cpu: bool, vector_width: int) 
         return {"lanes": 1, "registers": registers, "unit_registers": registers, "unit_items": 1}
     text = f"{vendor} {name} {c_version}".lower()
     return next((dict(known) for pattern, known in _GPUS.items() if re.search(pattern, text)), {})
+
+
+def nvidia_unit_items(capability: tuple[int, int]) -> int:
+    """The threads that one multiprocessor holds, at a compute capability."""
+    if capability == (7, 5):
+        return 1024
+    return 1536 if (8, 6) <= capability < (9, 0) or capability >= (11, 0) else 2048

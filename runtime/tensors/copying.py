@@ -2,16 +2,16 @@
 
 from typing import NamedTuple
 
-import pyopencl as cl
-
 from tilecl.dsl import ir
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.schedule.space import Space
+from tilecl.runtime.binding import narrowing
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.device import Device
+from tilecl.runtime.drivers.interface import Memory
 from tilecl.runtime.executable import Executable
-from tilecl.runtime.pool import Memory
+from tilecl.runtime.store.records import Config
 from tilecl.runtime.tensors.layout import Layout
 
 
@@ -33,11 +33,8 @@ def copy(device: Device, source: Place, target: Place) -> None:
         return
     if layout.contiguous and target.layout.contiguous:
         size = layout.itemsize
-        offsets = source.offset * size, target.offset * size
-        # pyopencl's public function takes no pooled buffer for a plain one.
-        cl._cl._enqueue_copy_buffer(
-            device._queue, source.memory, target.memory, layout.size * size, *offsets
-        )
+        ends = source.memory, source.offset * size, target.memory, target.offset * size
+        device._queue.copy(*ends, layout.size * size)
         return
     misaligned = frozenset(
         index
@@ -47,8 +44,11 @@ def copy(device: Device, source: Place, target: Place) -> None:
 
     def build() -> Executable:
         program, limits = _program(layout, target.layout), device._limits
-        config = Space(program, limits).default
-        return Executable(device, program, compile_program(program, limits, config, misaligned))
+
+        def built(config: Config) -> Executable:
+            return Executable(device, program, compile_program(program, limits, config, misaligned))
+
+        return narrowing(program, limits, Space(program, limits).default, built)
 
     key = device, layout.key, target.layout.key, misaligned
     _executables.get(key, build).run([source.memory, source.offset, target.memory, target.offset])

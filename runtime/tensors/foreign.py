@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import reprlib
 from collections.abc import Iterable
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
-from pyopencl.array import Array
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.errors import ArgumentError
@@ -18,6 +16,9 @@ from tilecl.dsl.language.callers import mistake
 from tilecl.dsl.quant import Quant, fitted
 from tilecl.runtime import device as devices
 from tilecl.runtime.device import Device
+from tilecl.runtime.drivers.interface import Queue
+from tilecl.runtime.drivers.opencl import arrays
+from tilecl.runtime.drivers.opencl.arrays import Array
 from tilecl.runtime.tensors.layout import Layout, integers
 from tilecl.runtime.tensors.operand import Operand
 from tilecl.runtime.tensors.tensor import Tensor, upload
@@ -38,9 +39,9 @@ class Borrowed(Tensor):
     array: Array
 
     @property
-    def _queue(self) -> cl.CommandQueue:
+    def _queue(self) -> Queue:
         assert self._device is not None
-        return self.array.queue or self._device._queue
+        return self._device._queue
 
 
 def tensor(
@@ -122,16 +123,14 @@ def layout_of(found: Input) -> Layout:
 
 def to_opencl(result: Tensor, like: Borrowed) -> Array:
     """A pyopencl array on the memory of a new tensor, and on the queue of the user's array."""
-    array = Array(like._queue, result.shape, result.dtype, data=result._memory)
-    array.add_event(cl.enqueue_marker(like._queue))
-    return array
+    return arrays.wrap(result._memory, result.shape, result.dtype, like.array, like._queue)
 
 
 def note_written(tensors: Iterable[object]) -> None:
     """Tell pyopencl of stores into its arrays, so that `finish` and other queues wait for them."""
     for written in tensors:
         if isinstance(written, Borrowed):
-            written.array.add_event(cl.enqueue_marker(written._queue))
+            arrays.note_written(written.array, written._queue)
 
 
 def _has_values(value: object) -> bool:
@@ -186,21 +185,8 @@ def _on_host(name: str, value: Any) -> NDArray[Any]:
 
 def _borrowed(name: str, array: Array) -> Borrowed:
     device = devices.find() if array.queue is None else Device.from_queue(array.queue)
-    if array.context != device._context:
-        raise ArgumentError(f"{name} has no queue. Pass `{name}.with_queue(queue)`.")
     dtype, size = _dtype(name, array.dtype), array.dtype.itemsize
-    memory = array.base_data if array.size else device._pool.allocate(0)
-    if not isinstance(memory, cl.MemoryObjectHolder) or not array.dtype.isnative:
-        raise ArgumentError(f"{name} must be in an OpenCL buffer, in the host's byte order.")
-    offset = array.offset if array.size else 0
-    if any(distance % size for distance in (offset, *array.strides)):
-        raise ArgumentError(f"{name}'s offset and strides must be whole numbers of elements.")
-    # Two sub-buffers may overlap, which shows only in terms of their parent.
-    parent = memory.get_info(cl.mem_info.ASSOCIATED_MEMOBJECT)
-    if isinstance(parent, cl.MemoryObjectHolder):
-        memory, offset = parent, offset + cast(int, memory.get_info(cl.mem_info.OFFSET))
-    if pending := [event for event in array.events if event.command_queue != device._queue]:
-        cl.enqueue_barrier(device._queue, wait_for=pending)
+    memory, offset = arrays.borrow(name, array, device._queue)
     layout = Layout.of(map(int, array.shape), dtype, strides=(s // size for s in array.strides))
     borrowed = Borrowed(device, memory, layout, offset // size)
     borrowed.array = array

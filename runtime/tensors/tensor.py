@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import DTypeLike, NDArray
 
 from tilecl.dsl.compiled import ALIGNMENT
@@ -128,7 +127,7 @@ class Tensor(Strided):
             spanned: NDArray[Any] = self._memory[self._offset + reach.start :][: len(reach)]
             return spanned
         flat = np.empty(len(reach), self._layout.dtype)
-        self._transfer(self._device, cl._cl._enqueue_read_buffer, flat)
+        self._device._queue.read(self._memory, self._bytes.start, flat)
         return flat
 
     def _write(self, array: NDArray[Any]) -> None:
@@ -140,14 +139,7 @@ class Tensor(Strided):
             flat = self._read()
             layout.view(flat, -layout.reach.start)[...] = array
         if self._device:
-            self._transfer(self._device, cl._cl._enqueue_write_buffer, flat)
-
-    def _transfer(self, device: Device, enqueue: Any, flat: NDArray[Any]) -> None:
-        try:
-            if flat.size:
-                enqueue(device._queue, self._memory, flat, self._bytes.start)
-        except cl.Error as error:
-            raise device._failure(error) from error
+            self._device._queue.write(self._memory, self._bytes.start, flat)
 
 
 def tensor_key(device: Device | None, layout: Layout, offset: int) -> bytes:

@@ -12,7 +12,7 @@ from tilecl.runtime.device import find
 def disguised(**changes):
     """A device on the same hardware whose limits differ so."""
     real = find()
-    device = tl.Device.from_queue(cl.CommandQueue(real._context))
+    device = tl.Device.from_queue(cl.CommandQueue(real._queue.context))
     limits = dataclasses.replace(real._limits, **changes)
     device._record = dataclasses.replace(real._record, limits=limits)
     return device

@@ -128,7 +128,7 @@ def main(names, scalar_cpu):
                 for config in worth_running(space, samples, seen):
                     check(workload, config, rng)
         turned |= seen
-    report = {"platform": device._cl.platform.name, "unturned": sorted(offered - turned)}
+    report = {"platform": device._record.platform, "unturned": sorted(offered - turned)}
     print(json.dumps(report | {"max_group_size": device._limits.max_group_size}))
 
 

@@ -20,13 +20,13 @@ PLANTED = """
 import re
 import numpy as np
 from tilecl import ops
-from tilecl.runtime import hardware
+from tilecl.runtime.drivers.opencl.queue import LocalQueue
 
-def planted(context, device, source, options, build=hardware.build):
+def planted(queue, source, options, build=LocalQueue.build):
     source = re.sub(r"(kernel[^{]*max_pool[^{]*{)", r"\\1 y[4] = 0;", source)
-    return build(context, device, source, options)
+    return build(queue, source, options)
 
-hardware.build = planted
+LocalQueue.build = planted
 ops.max_pool(np.ones((1, 1, 8), "float32"), 2)
 """
 

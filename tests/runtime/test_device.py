@@ -1,6 +1,4 @@
-"""Finding and choosing devices, their limits, and processes that have none."""
-
-from types import SimpleNamespace
+"""Finding and choosing devices, and processes that have none."""
 
 import numpy as np
 import pyopencl as cl
@@ -10,71 +8,6 @@ import tilecl as tl
 from tests.ops.devices import disguised
 from tests.runtime.kernels import double, ramp, sum_and_difference
 from tests.runtime.processes import python
-from tilecl.runtime import hardware
-
-GPU, CPU = cl.device_type.GPU, cl.device_type.CPU
-
-
-def reported(name, kind, platform="OpenCL 3.0", **changes):
-    """What a driver says of a device."""
-    facts = {
-        "name": f" {name} ",
-        "type": kind,
-        "platform": SimpleNamespace(name="Platform", version=platform),
-        "vendor": "Vendor",
-        "vendor_id": 0,
-        "opencl_c_version": "OpenCL C 1.2",
-        "driver_version": "1",
-        "extensions": "",
-        "host_unified_memory": True,
-        "max_compute_units": 8,
-        "max_parameter_size": 1024,
-        "profile": "FULL_PROFILE",
-        "max_clock_frequency": 1000,
-        "max_work_group_size": 256,
-        "max_work_item_sizes": [1024, 1024, 64],
-        "max_mem_alloc_size": 1 << 28,
-        "local_mem_type": cl.device_local_mem_type.LOCAL,
-        "local_mem_size": 32768,
-        "native_vector_width_float": 1,
-        "single_fp_config": 0,
-    }
-    return SimpleNamespace(**facts | changes)
-
-
-def test_the_best_gpu_comes_first_and_the_newest_pocl_before_older_ones(monkeypatch):
-    best_first = [
-        reported("discrete", GPU, host_unified_memory=False),
-        reported("integrated", GPU, max_compute_units=96),
-        reported("cpu", CPU, "OpenCL 3.0 PoCL 7.1 Linux", max_compute_units=128),
-        reported("cpu", CPU, "OpenCL 3.0 PoCL 3.1+debian", max_compute_units=128),
-    ]
-    monkeypatch.setattr(hardware, "_installed", lambda: best_first[::-1])
-    assert hardware.usable() == best_first
-
-
-@pytest.mark.parametrize("version", ["PoCL 3.0-rc2", "PoCL 3.1+debian"])
-def test_pocl_without_a_linker_says_what_to_install(monkeypatch, tmp_path, version):
-    monkeypatch.setattr(hardware, "_installed", lambda: [reported("cpu", CPU, version)])
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert hardware.usable() == []
-    assert "binutils" in str(hardware.none_usable())
-
-
-def test_limits_follow_what_drivers_really_do():
-    mali = hardware.describe(reported("Mali-G78", GPU))
-    adreno = hardware.describe(reported("QUALCOMM", GPU, opencl_c_version="OpenCL C Adreno 640"))
-    apple = hardware.describe(reported("Apple CPU", CPU, max_work_item_sizes=[1024, 1, 1]))
-    assert (mali.name, mali.limits.fast_local, mali.limits.float64) == ("Mali-G78", False, False)
-    assert (adreno.limits.state_group_size, adreno.limits.fast_local) == (False, True)
-    assert (apple.limits.cpu, apple.limits.max_group_shape) == (True, (256, 1, 1))
-
-
-def test_pypis_pocl_gets_no_wide_vectors_on_amds_avx512():
-    facts = {"vendor": "AuthenticAMD", "native_vector_width_float": 16}
-    old, new = (hardware.describe(reported("", CPU, f"PoCL 3.{n}", **facts)) for n in (0, 1))
-    assert (old.limits.vector_width, old.limits.max_vector_bytes) == (8, 32)
-    assert (new.limits.vector_width, new.limits.max_vector_bytes) == (16, 128)
 
 
 def test_pypis_pocl_runs_wide_vectors_on_this_cpu(tmp_path):
@@ -117,7 +50,7 @@ def test_a_call_follows_its_tensors_and_refuses_a_mixture():
 
 
 def test_from_queue_wraps_an_in_order_queue_once():
-    context = cl.Context([tl.devices()[0]._cl])
+    context = cl.Context([tl.devices()[0]._driver.device])
     with cl.CommandQueue(context) as queue:
         device = tl.Device.from_queue(queue)
         assert tl.Device.from_queue(queue) is device

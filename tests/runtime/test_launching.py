@@ -7,13 +7,13 @@ import pyopencl as cl
 import pytest
 
 import tilecl as tl
-from tilecl.runtime import hardware
+from tilecl.runtime.drivers.opencl import launching
 from tilecl.runtime.executable import Executable
 
 
 @pytest.fixture
 def total(monkeypatch):
-    monkeypatch.setattr(hardware, "pauses_at_events", lambda device: True)
+    monkeypatch.setattr(launching, "pauses_at_events", lambda report: True)
 
     @tl.kernel
     def total(x):

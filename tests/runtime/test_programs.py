@@ -9,17 +9,18 @@ import pytest
 
 import tilecl as tl
 from tests.runtime.kernels import double, ramp
-from tilecl.runtime import hardware, pocl, programs, trace
+from tilecl.runtime import programs, trace
 from tilecl.runtime.bounded import Lru
+from tilecl.runtime.drivers.opencl.queue import LocalQueue
 
 
 @pytest.fixture
 def builds(monkeypatch, tmp_path):
     """Calls `double` as a new process would, and says what the driver was given: text or binary."""
-    given, build = [], hardware.build
+    given, build = [], LocalQueue.build
     monkeypatch.setenv("TILECL_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(pocl, "version", lambda device: ())  # PoCL has its own cache
-    monkeypatch.setattr(hardware, "build", lambda *a: given.append(type(a[2])) or build(*a))
+    monkeypatch.setattr(programs, "binary_of", lambda queue, program: program.binary())  # PoCL too
+    monkeypatch.setattr(LocalQueue, "build", lambda *a: given.append(type(a[1])) or build(*a))
 
     def call():
         given.clear()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tilecl.dsl.compiled import Argument, Launch, table_order
 from tilecl.dsl.schedule.space import Space
+from tilecl.runtime import programs
 from tilecl.tuner.workers import pool
 from tilecl.tuner.workers.builder import Builder
 
@@ -44,7 +45,7 @@ class Shipper(Builder):
 
     def __init__(self, device):
         super().__init__(device)
-        self._gives_binaries = True
+        programs.binary_of = lambda queue, program: program.binary()
 
 
 def spoiled(program, compiled, deed):
@@ -60,9 +61,9 @@ def spoiled(program, compiled, deed):
         for buffer in (program.buffers[0], program.results[0])
         for kind in ("buffer", "offset")
     )
-    size = (1 << 20,) if deed == "launch" else (1,)
+    sizes = ((3,), (2,)) if deed == "launch" else ((1,), (1,))
     launches = () if deed == "unwritten" else compiled.launches
-    launches += (Launch("spoil", (), arguments, size, size),)
+    launches += (Launch("spoil", (), arguments, *sizes),)
     return replace(compiled, source=compiled.source + source, launches=launches)
 
 

@@ -1,7 +1,6 @@
 """The checks on the device: right configs of unlike kernels pass, and small mistakes do not."""
 
 import numpy as np
-import pyopencl as cl
 import pytest
 
 import tilecl as tl
@@ -85,8 +84,7 @@ def test_the_device_counts_what_the_host_would(dtype):
     actual[50:51].view(np.uint8)[:] = 0xDB
     if floats:
         expected[:5], actual[1:5] = [0, np.nan, np.inf, np.inf, 1], [np.nan, np.inf, 9, np.nan]
-    flags = cl.mem_flags.COPY_HOST_PTR
-    buffers = [cl.Buffer(device._context, flags, hostbuf=array) for array in (actual, expected)]
+    buffers = [device._queue.constant(array.tobytes()) for array in (actual, expected)]
     found = Comparer(device._queue).compare(*buffers, dtype, bound, 0xDB)
     assert found == Difference(5 if floats else 4, 1)
     assert found.wrong == bound.misses(actual, expected).sum()

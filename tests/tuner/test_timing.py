@@ -2,7 +2,6 @@
 
 from types import SimpleNamespace
 
-import pyopencl as cl
 import pytest
 
 import tilecl as tl
@@ -11,7 +10,7 @@ from tilecl.tuner import timing
 
 def device(kind, cache, units=132, memory=80 << 30):
     return SimpleNamespace(
-        type=kind, global_mem_cache_size=cache, max_compute_units=units, global_mem_size=memory
+        cpu=kind == "cpu", cache_bytes=cache, compute_units=units, memory_bytes=memory
     )
 
 
@@ -21,7 +20,7 @@ def events(*spans):
 
 @pytest.fixture
 def queue():
-    return timing.profiling_queue(tl.devices()[0]._context)
+    return tl.devices()[0]._driver.open(timed=True)
 
 
 @pytest.fixture
@@ -31,12 +30,12 @@ def stopwatch(queue, monkeypatch):
 
 
 def test_copies_total_four_times_the_real_cache():
-    h100 = device(cl.device_type.GPU, 4 << 20)
+    h100 = device("gpu", 4 << 20)
     assert timing.copies(h100, 10 << 20) * 10 >= 4 * 50
     assert timing.copies(h100, 1 << 30) == 1
     assert timing.copies(h100, 0) == 256
-    assert timing.copies(device(cl.device_type.CPU, 32 << 20), 10 << 20) == 13
-    assert timing.copies(device(cl.device_type.CPU, 32 << 20, memory=160 << 20), 10 << 20) == 4
+    assert timing.copies(device("cpu", 32 << 20), 10 << 20) == 13
+    assert timing.copies(device("cpu", 32 << 20, memory=160 << 20), 10 << 20) == 4
 
 
 def test_a_run_spans_its_launches_and_an_outlier_does_not_count(stopwatch):
@@ -57,7 +56,7 @@ def test_contenders_take_turns_in_changing_order(stopwatch):
 
 def test_events_that_run_slow_give_way_to_the_hosts_clock(queue, monkeypatch):
     duration = timing._duration
-    monkeypatch.setattr(timing, "_duration", lambda events: duration(events) / 42)
+    monkeypatch.setattr(timing, "_duration", lambda *args: duration(*args) / 42)
     stopwatch = timing.Stopwatch(queue)
     monkeypatch.setattr(timing.time, "perf_counter", iter([1.0, 1.5]).__next__)
     assert stopwatch.batch(lambda: events((0, 1000)), 5) == 100_000

@@ -1,11 +1,11 @@
 """Checks runs: the first against the interpreter, and the rest against the first."""
 
 import numpy as np
-import pyopencl as cl
 
 from tilecl.dsl import ir
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.interpreter import Sample
+from tilecl.runtime.drivers import interface
 from tilecl.tuner.timing import Stopwatch
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.compare import Comparer
@@ -37,7 +37,7 @@ class Checker:
 
         against_interpreter = roundings(program, interpreted=True)
         between_configs = roundings(program, interpreted=False)
-        self._references: dict[ir.Buffer, tuple[cl.Buffer, Tolerance]] = {}
+        self._references: dict[ir.Buffer, tuple[interface.Memory, Tolerance]] = {}
         for number, sample in expectation.samples.items():
             buffer = program.buffers[number]
             bound = against_interpreter[buffer].tolerance(sample.values, len(sample.values))

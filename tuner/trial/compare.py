@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
-import pyopencl as cl
 from numpy.typing import NDArray
 
 from tilecl.dsl.dtypes import FLOATS, SIZE
-from tilecl.runtime import hardware
+from tilecl.runtime.drivers.interface import Memory, Queue
 from tilecl.tuner.trial.tolerance import Tolerance
+from tilecl.tuner.trial.utility import Utility
 
 # One kernel serves every type, since a build costs more than all its runs.
 _SOURCE = """
@@ -83,21 +83,19 @@ class Difference:
 
 
 class Comparer:
-    def __init__(self, queue: cl.CommandQueue) -> None:
-        self._queue = queue
-        program = hardware.build(queue.context, queue.device, _SOURCE, "")
-        self._compare, self._gather = cl.Kernel(program, "compare"), cl.Kernel(program, "gather")
-        self._counts = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 8)
+    def __init__(self, queue: Queue) -> None:
+        self._queue, self._kernels = queue, Utility(queue, _SOURCE)
+        self._counts = queue.buffer(8)
 
     def compare(
-        self, actual: cl.Buffer, expected: cl.Buffer, dtype: str, bound: Tolerance, poison: int
+        self, actual: Memory, expected: Memory, dtype: str, bound: Tolerance, poison: int
     ) -> Difference:
         """Compares all of `expected`, a multiple of 16 bytes, with the start of `actual`."""
         chunks = expected.size // 16
         counts = np.zeros(2, np.uint32)
-        cl.enqueue_fill_buffer(self._queue, self._counts, bytes(4), 0, 8)
-        self._launch(
-            self._compare,
+        self._queue.fill(self._counts, 0, 8, bytes(4))
+        self._kernels.launch(
+            "compare",
             chunks,
             actual,
             expected,
@@ -110,27 +108,14 @@ class Comparer:
             np.uint32(bound.outliers),
             self._counts,
         )
-        cl.enqueue_copy(self._queue, counts, self._counts)
+        self._queue.read(self._counts, 0, counts)
         return Difference(int(counts[0]), int(counts[1]))
 
-    def gather(
-        self, source: cl.Buffer, places: NDArray[np.int64], dtype: str
-    ) -> NDArray[np.generic]:
+    def gather(self, source: Memory, places: NDArray[np.int64], dtype: str) -> NDArray[np.generic]:
         """The values that start at these bytes of `source`."""
-        context, flags = self._queue.context, cl.mem_flags
         values = np.empty(len(places), dtype)
-        where = cl.Buffer(context, flags.READ_ONLY | flags.COPY_HOST_PTR, hostbuf=places)
-        target = cl.Buffer(context, flags.WRITE_ONLY, values.nbytes)
+        where, target = self._queue.constant(places.tobytes()), self._queue.buffer(values.nbytes)
         count, size = np.int64(len(places)), np.int32(SIZE[dtype])
-        self._launch(self._gather, len(places), source, where, count, size, target)
-        cl.enqueue_copy(self._queue, values, target)
+        self._kernels.launch("gather", len(places), source, where, count, size, target)
+        self._queue.read(target, 0, values)
         return values
-
-    def _launch(self, kernel: cl.Kernel, items: int, *arguments: cl.Buffer | np.generic) -> None:
-        # One size of work-group for every buffer, as some drivers compile again for each.
-        device = self._queue.device
-        group = min(
-            256, kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, device)
-        )
-        kernel.set_args(*arguments)
-        cl.enqueue_nd_range_kernel(self._queue, kernel, (items + -items % group,), (group,))

@@ -2,17 +2,17 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
-import pyopencl as cl
-from pyopencl._cl import _Program
 
 from tilecl.dsl import ir
-from tilecl.dsl.compiled import Argument, Compiled, table_order
+from tilecl.dsl.compiled import Compiled, given, table_order
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
-from tilecl.runtime import pages
+from tilecl.runtime import binding
+from tilecl.runtime.drivers import interface
+from tilecl.runtime.drivers.interface import Event, Program, Queue
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.problem import TuningProblem
 
@@ -33,14 +33,14 @@ class Region:
 
     def __init__(
         self,
-        queue: cl.CommandQueue,
+        queue: Queue,
         name: str,
         size: int,
         copies: int = 1,
         first: int | None = None,
         skew: int = 0,
     ) -> None:
-        limit = int(queue.device.max_mem_alloc_size)
+        limit = queue.report.max_buffer_bytes
         guard = max(0, min(_GUARD_BYTES, (limit - size) // 2 // _BOUNDARY * _BOUNDARY - _BOUNDARY))
         self.queue, self.name, self.size = queue, name, size
         self.start = 0 if first is None else guard + (skew - first) % _BOUNDARY
@@ -51,8 +51,7 @@ class Region:
                 f"{name} needs {size} bytes, and the device allows {limit} in one piece"
             )
         self.copies = min(copies, limit // self.pitch)
-        self.memory = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, self.pitch * self.copies)
-        pages.made_huge(queue, self.memory)
+        self.memory = queue.buffer(self.pitch * self.copies)
 
     def clear(self) -> None:
         """Makes all of it look like a guard zone."""
@@ -64,20 +63,20 @@ class Region:
     def write(self, contents: data.Contents) -> None:
         """Fills the first copy."""
         if self.size:
-            cl.enqueue_copy(self.queue, self.memory, contents.block, dst_offset=self.start)
+            self.queue.write(self.memory, self.start, contents.block)
             self._repeat(self.start, contents.block.nbytes, self.size)
         if contents.tail.size:
             place = self.start + self.size - contents.tail.nbytes
-            cl.enqueue_copy(self.queue, self.memory, contents.tail, dst_offset=place)
+            self.queue.write(self.memory, place, contents.tail)
 
     def spread(self) -> None:
         """Makes the other copies like the first."""
         self._repeat(0, self.pitch, self.memory.size)
 
-    def snapshot(self) -> cl.Buffer:
+    def snapshot(self) -> interface.Memory:
         """A new buffer with the bytes of the first copy."""
-        snapshot = cl.Buffer(self.queue.context, cl.mem_flags.READ_WRITE, self.pitch)
-        cl.enqueue_copy(self.queue, snapshot, self.memory, byte_count=self.pitch)
+        snapshot = self.queue.buffer(self.pitch)
+        self.queue.copy(self.memory, 0, snapshot, 0, self.pitch)
         return snapshot
 
     def breach(self) -> str | None:
@@ -85,8 +84,7 @@ class Region:
         end = self.start + self.size
         for side, start, stop in (("before", 0, self.start), ("after", end, self.pitch)):
             zone = np.empty(stop - start, np.uint8)
-            if zone.size:
-                cl.enqueue_copy(self.queue, zone, self.memory, src_offset=start)
+            self.queue.read(self.memory, start, zone)
             if count := np.count_nonzero(zone != _GUARD):
                 return f"it wrote {count} bytes {side} {self.name}"
         return None
@@ -96,26 +94,19 @@ class Region:
         pattern = bytes([byte]) * math.gcd(start, size, 4)
         for done in range(0, size, _PIECE_BYTES):
             count = min(_PIECE_BYTES, size - done)
-            cl.enqueue_fill_buffer(self.queue, self.memory, pattern, start + done, count)
+            self.queue.fill(self.memory, start + done, count, pattern)
 
     def _repeat(self, start: int, done: int, size: int) -> None:
         while done < size:
             count = min(done, size - done)
-            cl.enqueue_copy(
-                self.queue,
-                self.memory,
-                self.memory,
-                src_offset=start,
-                dst_offset=start + done,
-                byte_count=count,
-            )
+            self.queue.copy(self.memory, start, self.memory, start + done, count)
             done += count
 
 
 class Memory:
     """A region for each buffer of a program."""
 
-    def __init__(self, queue: cl.CommandQueue, problem: TuningProblem, copies: int) -> None:
+    def __init__(self, queue: Queue, problem: TuningProblem, copies: int) -> None:
         self.queue, self.problem = queue, problem
         self.regions: dict[ir.Buffer, Region] = {}
         self._turns = itertools.count(1)
@@ -143,44 +134,28 @@ class Memory:
 class Bound:
     """A built program with its arguments. A call enqueues a run on the next copy of the tensors."""
 
-    def __init__(self, memory: Memory, compiled: Compiled, program: _Program | None) -> None:
-        self._memory = memory
-        self._rows = table_order(memory.problem.program)
-        made = compiled.buffers[len(self._rows) :]
-        self.scratch = [Region(memory.queue, "its scratch memory", slot.nbytes) for slot in made]
-        for region in self.scratch:
-            region.clear()
-        self._launches = []
-        for launch in compiled.launches:
-            assert program
-            kernel = cl.Kernel(program, launch.name)
-            offsets = []
-            for place, argument in enumerate(launch.arguments):
-                if argument.kind == "offset":
-                    offsets.append((place, self._offset(argument.index)))
-                else:
-                    kernel.set_arg(place, self._value(argument))
-            self._launches.append((kernel, offsets, launch.global_size, launch.local_size))
+    def __init__(self, memory: Memory, compiled: Compiled, program: Program | None) -> None:
+        self._memory, problem = memory, memory.problem
+        regions = [memory.regions[buffer] for buffer in table_order(problem.program)]
+        made = compiled.buffers[len(regions) :]
+        #: The regions of the scratch memory that the compiler added.
+        self.scratch = []
+        own = [region.memory for region in regions[len(given(problem.program)) :]]
+        for slot in made:
+            if slot.role == "table":
+                own.append(memory.queue.constant(slot.data))
+                continue
+            self.scratch.append(Region(memory.queue, "its scratch memory", slot.nbytes))
+            self.scratch[-1].clear()
+            own.append(self.scratch[-1].memory)
+        pairs = zip(regions, compiled.buffers, strict=False)
+        self._given = [(region, SIZE[slot.dtype]) for region, slot in pairs if slot.given]
+        self._rest = [*problem.scalars, *own, 0]
+        self._launch = program and binding.bind(memory.queue, program, compiled)
 
-    def __call__(self, turn: int | None = None) -> list[cl.Event]:
+    def __call__(self, turn: int | None = None) -> list[Event]:
         turn = self._memory.next_turn() if turn is None else turn
-        events = []
-        for kernel, offsets, items, group in self._launches:
-            for place, offset in offsets:
-                kernel.set_arg(place, np.int64(offset(turn)))
-            events.append(cl.enqueue_nd_range_kernel(self._memory.queue, kernel, items, group))
-        return events
-
-    def _offset(self, number: int) -> Callable[[int], int]:
-        buffer = self._rows[number]
-        region, width = self._memory.regions[buffer], SIZE[buffer.dtype]
-        return lambda turn: (region.first + turn % region.copies * region.pitch) // width
-
-    def _value(self, argument: Argument) -> cl.Buffer | np.generic:
-        problem = self._memory.problem
-        if argument.kind == "buffer":
-            regions = [*(self._memory.regions[buffer] for buffer in self._rows), *self.scratch]
-            return regions[argument.index].memory
-        stated = np.dtype(problem.program.scalars[argument.index].dtype)
-        value: np.generic = stated.type(problem.scalars[argument.index]).astype(argument.dtype)
-        return value
+        values: list[object] = []
+        for region, width in self._given:
+            values += region.memory, (region.first + turn % region.copies * region.pitch) // width
+        return self._launch([*values, *self._rest]) if self._launch else []

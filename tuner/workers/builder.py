@@ -2,17 +2,16 @@
 
 import hashlib
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import cast
-
-import pyopencl as cl
-from pyopencl._cl import _Program
+from functools import partial
 
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.errors import IllegalConfig
-from tilecl.runtime import hardware, pocl
+from tilecl.runtime import binding, hardware, programs
+from tilecl.runtime.drivers.interface import BuildError, DriverError, Program, Queue
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation, expect
 from tilecl.tuner.trial.faults import Fault, describe
@@ -32,14 +31,13 @@ class Candidate:
     generate_seconds: float = 0.0
     build_seconds: float = 0.0
 
-    def load(self, queue: cl.CommandQueue) -> _Program | None:
+    def load(self, queue: Queue) -> Program | None:
         """Its program in this queue's context. One that launches nothing has none."""
         if not self.compiled.launches:
             return None
-        code, options = self.binary or self.compiled.source, " ".join(self.compiled.options)
         try:
-            return hardware.build(queue.context, queue.device, code, options)
-        except cl.Error as error:
+            return programs.load(queue, self.compiled, self.binary)
+        except BuildError as error:
             raise Fault("build", describe(error)) from None
 
 
@@ -47,10 +45,9 @@ class Builder:
     """Lives in a worker process. `device` is a place in the list of usable devices."""
 
     def __init__(self, device: int) -> None:
-        self._queue = cl.CommandQueue(cl.Context([hardware.usable()[device]]))
-        # To give a binary, PoCL would compile each kernel once more.
-        self._gives_binaries = not pocl.version(self._queue.device)
-        self._last: _Program | None = None
+        self._driver = hardware.usable()[device]
+        self._queue = self._driver.open()
+        self._last: Program | None = None
         self._memory: Memory | None = None
 
     def expect(self, problem: TuningProblem, count: int) -> Expectation:
@@ -61,21 +58,14 @@ class Builder:
 
     def build(self, problem: TuningProblem, config: Config, known: Collection[str]) -> Candidate:
         """Generates a config's code, and builds it unless its hash is among the `known`."""
-        start = time.perf_counter()
-        try:
-            compiled = self.generate(problem, config)
-        except IllegalConfig as error:
-            raise Fault("illegal", describe(error)) from None
-        except Exception as error:
-            raise Fault("build", f"no code could be generated: {describe(error)}") from None
-        generated = time.perf_counter()
-        digest = hashlib.sha256(_without_comments(compiled).encode()).hexdigest()[:16]
-        candidate = Candidate(config, compiled, digest, generate_seconds=generated - start)
-        self._last = None if digest in known else candidate.load(self._queue)
-        binary = None
-        if self._last and self._gives_binaries:
-            (binary,) = cast(list[bytes], self._last.get_info(cl.program_info.BINARIES))
-        return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
+        with _as_illegal():
+            return self._candidate(problem, config, known)
+
+    def build_default(self, problem: TuningProblem, config: Config) -> Candidate:
+        """As in a call, the default gives way to a narrower one if its built kernels need that."""
+        build = partial(self._candidate, problem, known=())
+        with _as_illegal():
+            return binding.narrowing(problem.program, problem.limits, config, build)
 
     def rehearse(self, problem: TuningProblem, compiled: Compiled) -> None:
         """Launches what was last built. A CPU's driver does most of its compiling only then."""
@@ -84,11 +74,41 @@ class Builder:
         if self._memory is None or self._memory.problem is not problem:
             self._memory = None  # frees the old before the new is made
             self._memory = Memory(self._queue, problem, 1)
+        self._driver.check_room()
         try:
             Bound(self._memory, compiled, self._last)(0)
             self._queue.finish()
-        except cl.Error as error:
+        except DriverError as error:
             raise Fault("launch", describe(error)) from None
+
+    def _candidate(
+        self, problem: TuningProblem, config: Config, known: Collection[str]
+    ) -> Candidate:
+        start = time.perf_counter()
+        try:
+            compiled = self.generate(problem, config)
+        except IllegalConfig:
+            raise
+        except Exception as error:
+            raise Fault("build", f"no code could be generated: {describe(error)}") from None
+        hardware.check_fits(compiled, self._queue.report.name, problem.limits)
+        generated = time.perf_counter()
+        digest = hashlib.sha256(_without_comments(compiled).encode()).hexdigest()[:16]
+        candidate = Candidate(config, compiled, digest, generate_seconds=generated - start)
+        self._last = None if digest in known else candidate.load(self._queue)
+        binary = None
+        if self._last:
+            binding.check_groups(self._queue, self._last, compiled)
+            binary = programs.binary_of(self._queue, self._last)
+        return replace(candidate, binary=binary, build_seconds=time.perf_counter() - generated)
+
+
+@contextmanager
+def _as_illegal() -> Iterator[None]:
+    try:
+        yield
+    except IllegalConfig as error:
+        raise Fault("illegal", describe(error)) from None
 
 
 def _without_comments(compiled: Compiled) -> str:

@@ -11,7 +11,7 @@ import locket
 
 from tilecl.dsl.compiler import VERSION
 from tilecl.runtime.device import Device, devices, find
-from tilecl.runtime.programs import cache_folder
+from tilecl.runtime.disk import writable_cache_folder
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.tuner.job import News
 from tilecl.tuner.pipeline import search
@@ -51,7 +51,7 @@ def work(job: bytes, wanted: int | str | None, topic: str) -> bytes:
 
 def _sole_use(device: Device) -> Any:
     """A lock that workers on one machine share, and that a killed one lets go of."""
-    folder = cache_folder() / "locks"
+    folder = writable_cache_folder() / "locks"
     folder.mkdir(parents=True, exist_ok=True)
     # Two drivers may list one CPU.
     name = "cpu" if device._limits.cpu else f"{device._record.id}-{devices().index(device)}"

@@ -3,8 +3,9 @@
 import os
 import queue
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -35,10 +36,10 @@ class WorkerPool:
     """Calls that return a `Future` run in the background. A candidate's failure is a `Fault`."""
 
     def __init__(self, device: Device, builders: int | None = None) -> None:
-        self.cpu = device._limits.cpu
+        self.cpu, self._driver = device._limits.cpu, device._driver
         most = _pool_size(self.cpu)
         self.builders = min(builders or most, most)
-        place = [found._cl for found in devices()].index(device._cl)
+        place = [found._driver for found in devices()].index(device._driver)
         self._timer = Worker(partial(Timer, place))
         self._builders = [Worker(partial(Builder, place)) for _ in range(self.builders)]
         self._idle: queue.SimpleQueue[Worker[Builder]] = queue.SimpleQueue()
@@ -93,12 +94,19 @@ class WorkerPool:
         known: Collection[str] = (),
         *,
         vital: bool = False,
+        default: bool = False,
     ) -> Future[Candidate]:
-        """A config's program. A `vital` one gets all the time that it could need."""
+        """A config's program. A `vital` one gets all the time that it could need.
+
+        A `default` may come back narrower, with another config.
+        """
 
         def work(worker: Worker[Builder]) -> Candidate:
             seconds = _SETUP_SECONDS if vital else BUILD_SECONDS
-            built = worker.call(seconds, Builder.build, problem, config, known)
+            if default:
+                built = worker.call(seconds, Builder.build_default, problem, config)
+            else:
+                built = worker.call(seconds, Builder.build, problem, config, known)
             if not self.cpu:
                 return built
             start = time.perf_counter()
@@ -157,7 +165,8 @@ class WorkerPool:
             worker = self._idle.get()
             self._busy[worker] = time.perf_counter()
             try:
-                return work(worker)
+                with self._blaming_a_full_disk():
+                    return work(worker)
             finally:
                 del self._busy[worker]
                 self._idle.put(worker)
@@ -175,9 +184,19 @@ class WorkerPool:
                     self._timer.call(_SETUP_SECONDS, Timer.establish, *setup)
                 except Fault as fault:
                     raise DeviceError(f"the device did not recover from a fault: {fault}") from None
-            return self._timer.call(seconds, method, *args)
+            with self._blaming_a_full_disk():
+                return self._timer.call(seconds, method, *args)
 
         return self._kept(self._timing.submit(run))
+
+    @contextmanager
+    def _blaming_a_full_disk(self) -> Iterator[None]:
+        """A disk that fills after a worker's own check aborts the driver, whatever the config."""
+        try:
+            yield
+        except Fault:
+            self._driver.check_room()
+            raise
 
     def _kept(self, future: Future[Answer]) -> Future[Answer]:
         self._futures = [*(other for other in self._futures if not other.done()), future]

@@ -19,6 +19,7 @@ from collections.abc import Callable
 from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tilecl.dsl.errors import DeviceError
+from tilecl.runtime.disk import NoRoom
 from tilecl.tuner.trial.faults import Fault, describe
 
 Service = TypeVar("Service")
@@ -56,7 +57,7 @@ class Worker(Generic[Service]):
             child = self._child = _Child()
         try:
             child.exchange(self._make, _START_SECONDS)
-        except Fault as fault:
+        except (Fault, NoRoom) as fault:
             self.kill()
             raise DeviceError(f"a tuning worker could not start: {fault}") from None
         return child
@@ -68,7 +69,7 @@ class Worker(Generic[Service]):
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Answer:
-        """The result of one of the service's methods. Whatever goes wrong in it is a `Fault`."""
+        """The result of one of the service's methods. It raises a `Fault`, or `NoRoom`."""
         child = self.start()
         try:
             answer: Answer = child.exchange((method.__name__, args, kwargs), seconds)
@@ -127,7 +128,7 @@ class _Child:
                 alarm.cancel()
             if self._late:
                 reply = Fault("hang", f"it had not finished after {seconds:.0f} s")
-        if isinstance(reply, Fault):
+        if isinstance(reply, Fault | NoRoom):
             raise reply
         return reply
 
@@ -174,9 +175,9 @@ def serve(parent: int) -> None:
             else:
                 name, args, kwargs = request
                 reply = getattr(service, name)(*args, **kwargs)
-        except Fault as fault:
-            reply = fault
-        except Exception as error:  # pyopencl's errors do not pickle
+        except (Fault, NoRoom) as error:
+            reply = error
+        except Exception as error:  # it may not pickle
             reply = Fault("crash", describe(error))
         _send(replies, reply)
 

@@ -5,10 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from time import perf_counter
 
-import pyopencl as cl
-from pyopencl._cl import _Program
-
 from tilecl.runtime import hardware
+from tilecl.runtime.drivers.interface import DriverError, Program
 from tilecl.tuner import timing
 from tilecl.tuner.trial.checker import POISONS, Checker
 from tilecl.tuner.trial.compare import Comparer
@@ -38,10 +36,10 @@ class Timer:
     _checker: Checker
 
     def __init__(self, device: int) -> None:
-        self._queue = timing.profiling_queue(cl.Context([hardware.usable()[device]]))
+        self._queue = hardware.usable()[device].open(timed=True)
         self._stopwatch = timing.Stopwatch(self._queue)
         self._comparer = Comparer(self._queue)
-        self._programs: dict[str, _Program | None] = {}
+        self._programs: dict[str, Program | None] = {}
 
     def copy_gbps(self) -> float:
         return self._stopwatch.copy_gbps()
@@ -53,7 +51,7 @@ class Timer:
         # The last workload's memory is freed before this one's is taken.
         for name in ("_memory", "_checker"):
             vars(self).pop(name, None)
-        copies = timing.copies(self._queue.device, problem.bytes_moved) if timed else 1
+        copies = timing.copies(self._queue.report, problem.bytes_moved) if timed else 1
         self._memory = Memory(self._queue, problem, copies)
         run = self._bind(first)
         self._checker = Checker(self._memory, self._comparer, self._stopwatch, expectation, run)
@@ -92,7 +90,7 @@ class Timer:
         """If the device has faulted, the reset fails too, and that gets this process replaced."""
         try:
             yield
-        except cl.Error as error:
+        except DriverError as error:
             self._checker.reset()
             raise Fault("launch", describe(error)) from None
         except Fault:

@@ -13,7 +13,7 @@ from tilecl.cli.output import FAILED, count, label, note, print_json, say
 from tilecl.interop import c_export
 from tilecl.interop.script import MOST_VARIANTS
 from tilecl.interop.targets import distinct, variants
-from tilecl.runtime import dispatch
+from tilecl.runtime.foresight import foresee
 from tilecl.runtime.store.records import DeviceRecord
 
 
@@ -84,8 +84,7 @@ def _placed(workload: tl.Workload, named: str | None, record: DeviceRecord) -> D
 def _describe(workload: tl.Workload, device: DeviceRecord) -> dict[str, Any]:
     entry = {"name": workload.name, "signature": workload.signature, "device": device.name}
     try:
-        choice = dispatch.choose(workload._trace, device)
-        compiled = workload._trace.compile(device.limits, choice.config, workload._misaligned)
+        choice, compiled = foresee(workload._call, device, workload._misaligned)
     except tl.Error as error:
         return {**entry, "error": str(error)}
     return {

@@ -59,7 +59,7 @@ def test_shuffles_bring_each_member_its_sum(team, group, running):
     source, shuffles = re.subn(r"tilecl_shuffle_uint\(", "acted(lanes, ", source)
     assert shuffles >= 10
 
-    queue = cl.CommandQueue(cl.Context([find(None)._cl]))
+    queue = find()._queue.native
     [kernel], [launch] = (
         cl.Program(queue.context, SHUFFLE + source).build().all_kernels(),
         made.launches,

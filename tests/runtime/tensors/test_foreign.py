@@ -34,7 +34,8 @@ class Convertible:
 
 @pytest.fixture(scope="module")
 def queue():
-    return cl.CommandQueue(cl.Context([find()._cl]))
+    context = cl.Context([find()._driver.device])  # held, as Intel's runtime needs
+    yield cl.CommandQueue(context)
 
 
 @pytest.mark.parametrize("array", [Exporter(ramp()), Convertible()])

@@ -4,13 +4,12 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 
 import tilecl as tl
 from tilecl.dsl.compiler import VERSION
 from tilecl.interop.c_export import header
-from tilecl.interop.c_export.manifest import Entry
+from tilecl.interop.c_export.manifest import Exported
 from tilecl.runtime.store.records import DeviceRecord
 
 #: The manifest's format. Within one, fields are only ever added.
@@ -20,7 +19,7 @@ FORMAT = 1
 def export(workloads: Sequence[tl.Workload], directory: Path, device: DeviceRecord) -> list[Path]:
     """Writes the files for a kind of device, which need not be present, and gives their paths."""
     pairs = zip(_identifiers(workloads), workloads, strict=True)
-    entries = [Entry.of(identifier, workload, device) for identifier, workload in pairs]
+    entries = [Exported.of(identifier, workload, device) for identifier, workload in pairs]
     files = {f"{entry.id}.cl": entry.source for entry in entries}
     files["manifest.json"] = _manifest(entries, device)
     files["tilecl_kernels.h"] = header.render(entries, device)
@@ -44,11 +43,11 @@ def _identifiers(workloads: Sequence[tl.Workload]) -> Iterator[str]:
         seen[stem] += 1
 
 
-def _manifest(entries: Sequence[Entry], device: DeviceRecord) -> str:
+def _manifest(entries: Sequence[Exported], device: DeviceRecord) -> str:
     manifest = {
         "format": FORMAT,
         "compiler": VERSION,
         "device": {name: value for name, value in vars(device).items() if name != "limits"},
-        "workloads": [asdict(entry) | {"source": f"{entry.id}.cl"} for entry in entries],
+        "workloads": [entry.listed() for entry in entries],
     }
     return json.dumps(manifest, indent=2) + "\n"

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
-from tilecl.interop.c_export.manifest import Buffer, Entry, Launch, Scalar
+from tilecl.dsl.compiled import Launch
+from tilecl.interop.c_export.manifest import Buffer, Exported, Scalar
 from tilecl.runtime.store.records import DeviceRecord
 
 #: Compilers limit the length of a string literal, the strictest to about 4,000 characters.
@@ -14,7 +15,7 @@ _ESCAPES = {byte: chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in
 _ESCAPES |= {ord(mark): f"\\{mark}" for mark in '\\"?'} | {ord("\n"): "\\n"}
 
 
-def render(entries: Sequence[Entry], device: DeviceRecord) -> str:
+def render(entries: Sequence[Exported], device: DeviceRecord) -> str:
     pointers = [*(f"&tilecl_{entry.id}" for entry in entries), "NULL"]
     sections = [
         "/* Written by `tilecl export`. These kernels are for the device that is named below:\n"
@@ -53,7 +54,7 @@ class _Arrays:
         return f"{self.prefix}_{name}"
 
 
-def _workload(entry: Entry) -> list[str]:
+def _workload(entry: Exported) -> list[str]:
     arrays = _Arrays(f"tilecl_{entry.id}")
     pieces = [
         _string(line[start : start + _PIECE])
@@ -107,7 +108,7 @@ def _launch(launch: Launch, name: str, arrays: _Arrays) -> str:
     ]
     return _row(
         [
-            _string(launch.kernel),
+            _string(launch.name),
             len(arguments),
             arrays.define("tilecl_argument", f"{name}_arguments", arguments),
             len(launch.global_size),

@@ -3,15 +3,15 @@
 The fields are those of the JSON manifest. `types.h` says what each means.
 """
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Self
 
 import numpy as np
 
 import tilecl as tl
 from tilecl.dsl import compiled, dtypes, ir
-from tilecl.runtime import dispatch
 from tilecl.runtime.calls.call import Call, misaligned
+from tilecl.runtime.foresight import foresee
 from tilecl.runtime.store.records import Config, DeviceRecord
 
 
@@ -37,22 +37,7 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Argument:
-    name: str
-    kind: str
-    index: int
-
-
-@dataclass(frozen=True)
-class Launch:
-    kernel: str
-    arguments: tuple[Argument, ...]
-    global_size: tuple[int, ...]
-    local_size: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Entry:
+class Exported:
     id: str
     name: str
     signature: str
@@ -63,7 +48,7 @@ class Entry:
     options: str
     buffers: tuple[Buffer, ...]
     scalars: tuple[Scalar, ...]
-    launches: tuple[Launch, ...]
+    launches: tuple[compiled.Launch, ...]
     scratch_bytes: int
 
     @classmethod
@@ -72,9 +57,8 @@ class Entry:
         call, trace = workload._call, workload._trace
         program = trace.program
         arguments = [_argument(call, place) for place in range(len(call.operands))]
-        choice = dispatch.decide(call, device)
         unaligned = misaligned(trace, [buffer.offset for buffer in arguments])
-        code = trace.compile(device.limits, choice.config, unaligned)
+        choice, code = foresee(call, device, unaligned)
         buffers = (*arguments, *map(_own, code.buffers[len(arguments) :]))
         scalars = zip(program.scalars, workload._scalars, strict=True)
         return cls(
@@ -88,9 +72,14 @@ class Entry:
             options=" ".join(code.options),
             buffers=buffers,
             scalars=tuple(_scalar(*pair) for pair in scalars),
-            launches=tuple(map(_launch, code.launches)),
+            launches=code.launches,
             scratch_bytes=code.scratch_bytes,
         )
+
+    def listed(self) -> dict[str, object]:
+        """As it stands in the manifest."""
+        launches = list(map(_launch, self.launches))
+        return asdict(self) | {"source": f"{self.id}.cl", "launches": launches}
 
 
 def _argument(call: Call, place: int) -> Buffer:
@@ -113,6 +102,7 @@ def _scalar(scalar: ir.Scalar, value: ir.Number) -> Scalar:
     return Scalar(scalar.name, scalar.dtype, stored.tobytes().hex())
 
 
-def _launch(launch: compiled.Launch) -> Launch:
-    arguments = tuple(Argument(each.name, each.kind, each.index) for each in launch.arguments)
-    return Launch(launch.name, arguments, launch.global_size, launch.local_size)
+def _launch(launch: compiled.Launch) -> dict[str, object]:
+    arguments = [{"name": a.name, "kind": a.kind, "index": a.index} for a in launch.arguments]
+    sizes = {"global_size": launch.global_size, "local_size": launch.local_size}
+    return {"kernel": launch.name, "arguments": arguments, **sizes}

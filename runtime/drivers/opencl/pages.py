@@ -7,8 +7,6 @@ from typing import Any, TypeVar
 import numpy as np
 import pyopencl as cl
 
-from tilecl.runtime import hardware
-
 #: A smaller buffer may not hold one whole huge page.
 _LARGE_BYTES = 4 << 20
 
@@ -16,9 +14,9 @@ _Memory = TypeVar("_Memory", bound=cl.MemoryObjectHolder)
 
 
 def made_huge(queue: cl.CommandQueue, memory: _Memory) -> _Memory:
-    """The same buffer, which should not have been used yet. This waits for nothing."""
+    """The same buffer of a CPU, which should not have been used yet. This waits for nothing."""
     advice = getattr(mmap, "MADV_HUGEPAGE", None)
-    if advice is None or memory.size < _LARGE_BYTES or not hardware.is_cpu(queue.device):
+    if advice is None or memory.size < _LARGE_BYTES:
         return memory
     # A CPU's driver maps the buffer's own memory, and so tells where it is.
     mapping: Any = cl.enqueue_map_buffer(

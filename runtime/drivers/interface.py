@@ -1,0 +1,196 @@
+"""All that tilecl asks of a driver. It is in plain values, so the device may be anywhere."""
+
+from __future__ import annotations
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+from numpy.typing import NDArray
+
+from tilecl.dsl.errors import DeviceError
+
+
+class DriverError(DeviceError):
+    """The driver refused a command, or the device failed in one."""
+
+
+class BuildError(DriverError):
+    """The driver would not build a program. The message holds its log."""
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a driver says of a device, true or not."""
+
+    platform: str
+    platform_version: str
+    vendor: str
+    vendor_id: int
+    name: str
+    version: str
+    c_version: str
+    driver: str
+    extensions: frozenset[str]
+    #: "cpu", "gpu" or "accelerator". A simulator that claims every type stands for a GPU.
+    kind: str
+    embedded_profile: bool
+    shares_host_memory: bool
+    compute_units: int
+    clock_mhz: int
+    max_group_size: int
+    max_group_shape: tuple[int, ...]
+    max_parameter_bytes: int
+    memory_bytes: int
+    max_buffer_bytes: int
+    cache_bytes: int
+    line_bytes: int
+    local_bytes: int
+    local_on_chip: bool
+    vector_width: int
+    fma: bool
+    exact_divide: bool
+    #: The warp, the wavefront or the preferred multiple of a work-group's size; 0 if it is unsaid.
+    lanes: int = 0
+    #: NVIDIA's compute capability.
+    capability: tuple[int, int] | None = None
+
+    @property
+    def cpu(self) -> bool:
+        return self.kind == "cpu"
+
+    @property
+    def nvidia(self) -> bool:
+        return self.vendor_id == 0x10DE
+
+    @property
+    def pocl(self) -> tuple[int, ...]:
+        """PoCL's major and minor version, or () for another driver."""
+        found = re.search(r"pocl (\d+)\.(\d+)", self.platform_version, re.IGNORECASE)
+        return tuple(map(int, found.groups())) if found else ()
+
+
+class Memory(Protocol):
+    """A buffer on a device. It is freed when its last reference goes."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def int_ptr(self) -> int:
+        """Equal for two handles of one buffer."""
+
+
+#: Marks one command, for `Queue.microseconds`.
+Event: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch, whose arguments are taken from the list of values that each run is given."""
+
+    kernel: str
+    #: For each argument: its place among the values, and its type, which is None for memory.
+    places: tuple[int, ...]
+    dtypes: tuple[str | None, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+
+
+#: Enqueues steps in order on these values. On a timed queue it gives their events.
+Launcher: TypeAlias = Callable[[Sequence[Any]], list[Event]]
+
+
+class Program(ABC):
+    """Built code. It serves every queue with the same `context_key`."""
+
+    @abstractmethod
+    def binary(self) -> bytes: ...
+
+    @abstractmethod
+    def group_limit(self, kernel: str) -> int:
+        """The most items that the driver claims a work-group of this kernel can have."""
+
+
+class Pool(Protocol):
+    """Memory that is kept for reuse: a fresh buffer can cost more than the kernel that fills it."""
+
+    def allocate(self, size: int) -> Memory:
+        """At least `size` bytes, with any contents."""
+
+    def check(self, size: int) -> None:
+        """Refuse a size that no buffer of this device can have."""
+
+    def trim(self) -> None:
+        """Give idle memory back to the driver, if there is too much."""
+
+
+class Queue(ABC):
+    """An in-order queue, which keeps its context alive. Any command may raise `DriverError`.
+
+    Only `read`, `write` and `finish` wait. Offsets and sizes are in bytes.
+    """
+
+    report: Report
+    pool: Pool
+    #: Whether its events keep time.
+    timed: bool
+    #: Tells it from the other queues of this process.
+    handle: int
+    #: Equal for queues that can share programs.
+    context_key: object
+
+    @abstractmethod
+    def build(self, code: str | bytes, options: str = "") -> Program:
+        """A program from source or from a binary. Raises `BuildError`, or `disk.NoRoom`."""
+
+    @abstractmethod
+    def launcher(self, program: Program, steps: Sequence[Step]) -> Launcher:
+        """A function that any thread may call. It checks nothing."""
+
+    @abstractmethod
+    def buffer(self, size: int) -> Memory:
+        """New memory from outside the pool."""
+
+    @abstractmethod
+    def constant(self, data: bytes) -> Memory:
+        """New memory that holds `data`, and that kernels only read."""
+
+    @abstractmethod
+    def read(self, memory: Memory, offset: int, into: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def write(self, memory: Memory, offset: int, array: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def fill(self, memory: Memory, offset: int, size: int, pattern: bytes) -> Event: ...
+
+    @abstractmethod
+    def copy(
+        self, source: Memory, source_offset: int, target: Memory, target_offset: int, size: int
+    ) -> Event: ...
+
+    @abstractmethod
+    def finish(self) -> None: ...
+
+    @abstractmethod
+    def microseconds(self, first: Event, last: Event) -> float:
+        """From the start of one finished command to the end of another, by the device's clock."""
+
+
+class Driver(ABC):
+    """One device, as its driver offers it. Two that stand for the same device are equal."""
+
+    @property
+    @abstractmethod
+    def report(self) -> Report: ...
+
+    @abstractmethod
+    def open(self, *, timed: bool = False) -> Queue:
+        """A new queue in a new context."""
+
+    @abstractmethod
+    def check_room(self) -> None:
+        """Raise `disk.NoRoom` if the driver could not write the files that a build needs."""

@@ -1,0 +1,1 @@
+"""The drivers of this machine, through pyopencl."""

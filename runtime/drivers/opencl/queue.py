@@ -1,0 +1,73 @@
+"""The commands of one in-order queue."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyopencl as cl
+from numpy.typing import NDArray
+
+from tilecl.runtime.drivers.interface import Event, Launcher, Memory, Program, Queue, Report, Step
+from tilecl.runtime.drivers.opencl import launching, pages
+from tilecl.runtime.drivers.opencl.errors import failure, translated
+from tilecl.runtime.drivers.opencl.pool import LocalPool
+from tilecl.runtime.drivers.opencl.program import LocalProgram
+
+
+class LocalQueue(Queue):
+    """It calls pyopencl's private functions, since the public ones take no pooled buffer."""
+
+    def __init__(self, queue: cl.CommandQueue, report: Report) -> None:
+        self.native, self.handle, self.report = queue, queue.int_ptr, report
+        self.pool = LocalPool(queue, report)
+        #: Intel's runtime ends a context at its last release, though a queue still uses it.
+        self.context = queue.context
+        self.timed = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+        self.context_key = self.context.int_ptr, queue.device.int_ptr
+
+    def build(self, code: str | bytes, options: str = "") -> Program:
+        return LocalProgram(self.context, self.native.device, self.report, code, options)
+
+    def launcher(self, program: Program, steps: Sequence[Step]) -> Launcher:
+        assert isinstance(program, LocalProgram)
+        events = self.timed or not launching.pauses_at_events(self.report)
+        return launching.launcher(self.native, self.report.name, program, steps, events)
+
+    def buffer(self, size: int) -> Memory:
+        with translated(self.report.name):
+            memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
+            return pages.made_huge(self.native, memory) if self.report.cpu else memory
+
+    def constant(self, data: bytes) -> Memory:
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        with translated(self.report.name):
+            return cl.Buffer(self.context, flags, hostbuf=data or b"\0")
+
+    def read(self, memory: Memory, offset: int, into: NDArray[Any]) -> None:
+        if into.size:
+            self._enqueue(cl._cl._enqueue_read_buffer, memory, into, offset)
+
+    def write(self, memory: Memory, offset: int, array: NDArray[Any]) -> None:
+        if array.size:
+            self._enqueue(cl._cl._enqueue_write_buffer, memory, array, offset)
+
+    def fill(self, memory: Memory, offset: int, size: int, pattern: bytes) -> Event:
+        return self._enqueue(cl.enqueue_fill_buffer, memory, pattern, offset, size)
+
+    def copy(
+        self, source: Memory, source_offset: int, target: Memory, target_offset: int, size: int
+    ) -> Event:
+        offsets = source_offset, target_offset
+        return self._enqueue(cl._cl._enqueue_copy_buffer, source, target, size, *offsets)
+
+    def finish(self) -> None:
+        self._enqueue(cl.CommandQueue.finish)
+
+    def microseconds(self, first: Event, last: Event) -> float:
+        with translated(self.report.name):
+            return (int(last.profile.end) - int(first.profile.start)) / 1e3
+
+    def _enqueue(self, command: Callable[..., Event], *arguments: object) -> Event:
+        try:
+            return command(self.native, *arguments)
+        except cl.Error as error:
+            raise failure(self.report.name, error) from error

@@ -1,0 +1,25 @@
+"""The code that a call would run on a kind of device, which need not be present."""
+
+from tilecl.dsl.compiled import Compiled
+from tilecl.runtime import dispatch, hardware
+from tilecl.runtime.calls.call import Call
+from tilecl.runtime.device import devices
+from tilecl.runtime.store.records import DeviceRecord
+
+
+def foresee(
+    call: Call, record: DeviceRecord, misaligned: frozenset[int]
+) -> tuple[dispatch.Choice, Compiled]:
+    """A GPU that is present builds it, since only that shows a kernel's own work-group limit.
+
+    On CPUs and NVIDIA's GPUs, every kernel has the device's limit.
+    """
+    choice = dispatch.decide(call, record)
+    for device in () if record.limits.cpu else devices():
+        report = device._driver.report
+        if report.name == record.name and not report.nvidia and device._record == record:
+            executable, choice = dispatch.build(call.trace, device, choice, misaligned)
+            return choice, executable.compiled
+    compiled = call.trace.compile(record.limits, choice.config, misaligned)
+    hardware.check_fits(compiled, record.name, record.limits)
+    return choice, compiled

@@ -177,10 +177,11 @@ def test_run_refuses_inputs_that_the_model_does_not_declare(inputs, message):
         onnx_backend.prepare(model(RELU)).run(inputs)
 
 
-def test_inputs_must_agree_on_a_symbolic_dimension():
+def test_free_extents_of_one_name_may_differ():
     prepared = onnx_backend.prepare(model("(float[n] a, float[n] b) => (y) { y = Add (a, b) }"))
-    with pytest.raises(tl.ArgumentError, match=r"'b' has the shape \(1,\), not .*n=3"):
-        prepared.run([normal(3), normal(1)])
+    assert_same(prepared.interpret([normal(3), normal(1)]), [normal(3) + normal(1)])
+    with pytest.raises(tl.ArgumentError, match=r"Add node 'y': .*\(2,\).*\(3,\)"):
+        prepared.run([normal(3), normal(2)])
 
 
 def test_only_devices_of_ours_are_supported():

@@ -33,7 +33,7 @@ class Skipped:
 class Model:
     layers: tuple[Layer, ...]
     skipped: tuple[Skipped, ...]
-    #: The names of its symbolic dimensions.
+    #: The names by which its symbolic dimensions can be set.
     dims: frozenset[str] = frozenset()
     #: Every call, in order. Those of one layer may differ in their offsets and run-time numbers.
     calls: tuple[tl.Workload, ...] = ()

@@ -1,7 +1,8 @@
 """The layers of an ONNX file: the very calls that `onnx_backend` would make for it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -10,8 +11,9 @@ import tilecl as tl
 from tilecl.interop.layers import Model, Skipped
 from tilecl.interop.onnx_graph.declared import Declared
 from tilecl.interop.onnx_graph.graph import OnnxGraph, load
-from tilecl.interop.onnx_graph.node import OnnxNode, Refused
+from tilecl.interop.onnx_graph.node import OnnxNode
 from tilecl.interop.onnx_graph.plan import RunPlan
+from tilecl.interop.onnx_graph.refusals import Refused
 from tilecl.interop.onnx_graph.values import Lazy
 
 #: Shape inference reads shapes, axes and the like, which are no larger than this.
@@ -20,15 +22,15 @@ _LARGEST_HINT = 64
 
 def read(path: Path, dims: Mapping[str, int]) -> Model:
     """The distinct layers of the model at `path`, with its symbolic dimensions set by `dims`."""
+    model = load(path)
     try:
-        model = load(path)
-        graph = OnnxGraph.of(model)
-        inputs = [_named(each) for each in graph.inputs]
-        _check_dims(inputs, dims)
+        graph = OnnxGraph.of(model).folded()
+        free = _free_extents(graph.inputs)
+        sizes = _sizes(free, dims)
     except tl.ArgumentError as error:
         raise tl.ArgumentError(f"{path}: {error}") from error
     values = dict(graph.constants)
-    values |= {each.name: value for each in inputs if (value := each.fixed(dims))}
+    values |= {each.name: value for each in graph.inputs if (value := _by_place(each).fixed(sizes))}
     stated = {v.name: v.type for v in (*model.graph.value_info, *model.graph.output)}
     needed, skipped = list(graph.outputs), list[Skipped]()
     for node in graph.nodes:
@@ -36,42 +38,46 @@ def read(path: Path, dims: Mapping[str, int]) -> Model:
             results = node.lower(values)
         except Refused as refusal:
             skipped.append(refusal.node)
-            needed += _reads(node.proto)
+            needed += node.reads
             results = _results(node, values, stated, dims, graph.opset)
         values |= results
     plan = RunPlan([], [values[name] for name in needed if name in values])
-    return Model.of(plan.workloads(), skipped, _symbols(inputs))
+    return Model.of(plan.workloads(), skipped, [*free.values(), *free.keys() & dims.keys()])
 
 
-def _reads(node: onnx.NodeProto) -> Iterator[str]:
-    """A node's inputs, and what the graphs inside it read: those of an If see the outer names."""
-    yield from node.input
-    for attribute in node.attribute:
-        for inner in attribute.g.node:
-            yield from _reads(inner)
+def _free_extents(inputs: Iterable[Declared]) -> dict[str, str]:
+    """For each free extent, by its place such as "image[0]": its name, or else that place."""
+    return {
+        f"{each.name}[{axis}]": str(n or f"{each.name}[{axis}]")
+        for each in inputs
+        for axis, n in enumerate(each.shape or ())
+        if not isinstance(n, int)
+    }
 
 
-def _named(declared: Declared) -> Declared:
-    """`declared`, with a name such as "image[0]" for each free extent that has none."""
+def _by_place(declared: Declared) -> Declared:
+    """`declared`, with its free extents named by their places."""
     if declared.shape is None:
         return declared
     shape = [
-        f"{declared.name}[{axis}]" if n is None else n for axis, n in enumerate(declared.shape)
+        n if isinstance(n, int) else f"{declared.name}[{a}]" for a, n in enumerate(declared.shape)
     ]
-    return Declared(declared.name, declared.code, tuple(shape))
+    return replace(declared, shape=tuple(shape))
 
 
-def _symbols(inputs: list[Declared]) -> dict[str, None]:
-    return {n: None for each in inputs for n in each.shape or () if isinstance(n, str)}
-
-
-def _check_dims(inputs: list[Declared], dims: Mapping[str, int]) -> None:
-    if missing := [name for name in _symbols(inputs) if name not in dims]:
+def _sizes(free: Mapping[str, str], dims: Mapping[str, int]) -> dict[str, int]:
+    """The size at each place, which `dims` gives by that place or by the extent's name."""
+    unset = {place: name for place, name in free.items() if not {place, name} & dims.keys()}
+    # A name such as "?" is a placeholder, which extents of different sizes may share.
+    if missing := dict.fromkeys(
+        name if any(map(str.isalpha, name)) else place for place, name in unset.items()
+    ):
         options = " ".join(f"--dim {repr(name)[1:-1]}=N" for name in missing)
         names = ", ".join(map(repr, missing))
         raise tl.ArgumentError(
             f"no size is given for the symbolic dimension {names}: add {options}"
         )
+    return {place: dims[place if place in dims else name] for place, name in free.items()}
 
 
 def _results(

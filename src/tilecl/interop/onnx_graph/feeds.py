@@ -1,10 +1,13 @@
 """The inputs of one run, checked against what the model declares."""
 
+import contextlib
+import reprlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl.interop.onnx_graph.declared import Declared
@@ -29,38 +32,44 @@ class Feed:
         return constant(np.frombuffer(self.contents, self.dtype).reshape(self.shape))
 
 
-def read(declared: Sequence[Declared], inputs: Any) -> list[Any]:
-    """An array or a `Tensor` for each input, from a sequence, a mapping or a lone tensor."""
-    names = [each.name for each in declared]
+def by_name(required: Sequence[str], optional: Sequence[str], inputs: Any) -> Mapping[str, Any]:
+    """What a run is given: a mapping, or else the required inputs in a sequence or alone."""
     if isinstance(inputs, Mapping):
-        if set(inputs) != set(names):
-            raise tl.ArgumentError(f"the model's inputs are {names}, not {list(inputs)}")
-        inputs = [inputs[name] for name in names]
-    elif not isinstance(inputs, list | tuple):
-        inputs = [inputs]
-    if len(inputs) != len(names):
-        raise tl.ArgumentError(f"the model's inputs are {names}, but {len(inputs)} were given")
-    dims: dict[str, int] = {}
-    return [_checked(each, given, dims) for each, given in zip(declared, inputs, strict=True)]
+        if not {*required} <= {*inputs} <= {*required, *optional}:
+            extra = f" and the optional {reprlib.repr(list(optional))}" if optional else ""
+            raise tl.ArgumentError(f"the model's inputs are {required}{extra}, not {list(inputs)}")
+        return inputs
+    inputs = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(inputs) != len(required):
+        hint = ". Those that have defaults go by name, in a dict" if optional else ""
+        problem = f"the model's inputs are {required}, but {len(inputs)} were given"
+        raise tl.ArgumentError(problem + hint)
+    return dict(zip(required, inputs, strict=True))
 
 
-def _checked(declared: Declared, given: Any, dims: dict[str, int]) -> Any:
-    """`dims` gathers the symbolic dimensions, on which all inputs must agree."""
+def checked(declared: Declared, given: Any) -> Any:
+    """An array or a `Tensor` of the declared type and shape.
+
+    As in ONNX Runtime, free extents of one name may differ: exporters reuse names, such as "?".
+    """
     name, dtype = declared.name, element_type(declared.code)
     if not isinstance(given, tl.Tensor):
-        given = np.asarray(given, None if hasattr(given, "dtype") else dtype)
+        given = as_array(name, given, None if hasattr(given, "dtype") else dtype)
     if given.dtype != dtype:
         raise tl.ArgumentError(f"the input {name!r} is {given.dtype}, but it must be {dtype}")
     if declared.shape is not None:
-        wanted = [
-            dims.setdefault(extent, n)
-            if isinstance(extent, str)
-            else n
-            if extent is None
-            else extent
-            for extent, n in zip(declared.shape, given.shape, strict=False)
-        ]
-        if len(declared.shape) != given.ndim or tuple(wanted) != given.shape:
-            shape = [f"{n}={dims[n]}" if n in dims else n for n in declared.shape]
+        pairs = zip(declared.shape, given.shape, strict=False)
+        if len(declared.shape) != given.ndim or any(
+            isinstance(a, int) and a != b for a, b in pairs
+        ):
+            shape = list(declared.shape)
             raise tl.ArgumentError(f"the input {name!r} has the shape {given.shape}, not {shape}")
     return given
+
+
+def as_array(name: str, given: Any, dtype: np.dtype[Any] | None = None) -> NDArray[Any]:
+    with contextlib.suppress(OverflowError, RuntimeError, TypeError, ValueError):
+        if given is not None:
+            return np.asarray(given, dtype)
+    wanted = f"an array of {dtype or 'numbers'}"
+    raise tl.ArgumentError(f"the input {name!r} is {reprlib.repr(given)}, which is not {wanted}")

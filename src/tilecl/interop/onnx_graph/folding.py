@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilecl.interop.onnx_graph.node import OnnxNode, Refused
+from tilecl.interop.onnx_graph.node import OnnxNode
+from tilecl.interop.onnx_graph.refusals import Refused
 from tilecl.interop.onnx_graph.values import Lazy, constant
 
 
@@ -60,5 +61,14 @@ def _merge(conv: OnnxNode, norm: OnnxNode, constants: dict[str, Lazy]) -> tuple[
     scale, shift, mean, variance, *bias = (vector.astype("float64") for vector in vectors)
     with np.errstate(all="ignore"):
         factor = scale / np.sqrt(variance + norm.attributes.get("epsilon", 1e-5))
-        scaled = constant((weight.T * factor).T, weight.dtype)
-        return scaled, constant((sum(bias) - mean) * factor + shift, weight.dtype)
+        filters, offsets = (weight.T * factor).T, (sum(bias) - mean) * factor + shift
+        # A filter may leave float16's range where its results do not.
+        peaks, limits = (
+            np.abs(filters).max(tuple(range(1, weight.ndim)), initial=0),
+            np.finfo(weight.dtype),
+        )
+        if np.any((peaks > limits.max) | (np.abs(offsets) > limits.max)):
+            return None
+        if weight.dtype == "float16" and np.any((peaks > 0) & (peaks < limits.smallest_normal)):
+            return None
+        return constant(filters, weight.dtype), constant(offsets, weight.dtype)

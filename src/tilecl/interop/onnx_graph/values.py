@@ -133,12 +133,25 @@ def call(op: Any, *args: Any, **options: Any) -> Lazy:
 
 def reshape(x: Lazy, shape: Sequence[int]) -> Lazy:
     """A view, with one extent of -1 allowed as in NumPy."""
-    shape = np.broadcast_to(False, x.shape).reshape(shape).shape
+    try:
+        shape = np.broadcast_to(False, x.shape).reshape(shape).shape
+    except ValueError:
+        raise tl.ArgumentError(
+            f"a tensor of {x.shape} cannot take the shape {tuple(shape)}"
+        ) from None
     if shape == x.shape:
         return x
     # Large constants too are viewed on the device, so that all plans share one upload of them.
     array = None if x.array is None else x.array.reshape(shape)
     return Lazy(shape, x.dtype, array, Step(None, (x, shape)))
+
+
+def element_code(dtype: np.dtype[Any]) -> int:
+    """ONNX's element type for a dtype."""
+    try:
+        return onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    except (KeyError, ValueError):
+        raise tl.ArgumentError(f"ONNX has no {dtype} type") from None
 
 
 def element_type(code: int) -> np.dtype[Any]:

@@ -2,8 +2,8 @@
 
 A node's inputs are the function's positional arguments, and its attributes are the keywords, so
 an attribute that later opsets turned into an input needs no second function. A parameter that is
-not a `Lazy` decides the shape of the work: it gets its input's contents, as Python numbers. A
-parameter named `outputs` gets the number of the node's outputs.
+not a `Lazy` decides the shape of the work: it gets its input's contents, as the array, flat list or
+number that it is annotated with. A parameter named `outputs` gets the number of the node's outputs.
 """
 
 from collections.abc import Callable
@@ -37,15 +37,16 @@ OPERATORS: dict[str, Lowering] = {
     **shapes.OPERATORS,
 }
 
-#: Operators that changed their meaning: the opset that changed it, and what they were before.
-_EARLIER: dict[str, tuple[int, Lowering]] = {
-    "Dropout": (12, shapes.dropout_before_12),
-    "LogSoftmax": (13, normalization.log_softmax_before_13),
-    "Resize": (11, resize.upsample),
-    "Softmax": (13, normalization.softmax_before_13),
+#: Operators that changed their meaning: the opsets that changed it, and what they were before each.
+_EARLIER: dict[str, dict[int, Lowering]] = {
+    "Dropout": {10: shapes.dropout_before_10, 12: shapes.dropout_before_12},
+    "LogSoftmax": {13: normalization.log_softmax_before_13},
+    "QuantizeLinear": {23: quantization.quantize_before_23},
+    "Resize": {11: resize.upsample},
+    "Softmax": {13: normalization.softmax_before_13},
 }
 
 
 def find(operator: str, opset: int) -> Lowering | None:
-    changed, earlier = _EARLIER.get(operator, (0, None))
-    return earlier if opset < changed else OPERATORS.get(operator)
+    earlier = (old for changed, old in _EARLIER.get(operator, {}).items() if opset < changed)
+    return next(earlier, OPERATORS.get(operator))

@@ -1,7 +1,7 @@
 """Arithmetic, comparisons and casts."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -9,8 +9,11 @@ import numpy as np
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.onnx_graph.operators.pointwise import Formula, cast, pointwise
+from tilecl.interop.onnx_graph.operators.pointwise import Formula, cast, pointwise, real
 from tilecl.interop.onnx_graph.values import Lazy, call
+
+#: With the result, so many tensors fill the 256 bytes of arguments that every device allows.
+_TERMS_PER_LAUNCH = 15
 
 
 def by_op(op: tl.Op) -> Callable[[Lazy], Lazy]:
@@ -59,26 +62,70 @@ def _integer_fmod(a: tl.Tile, b: tl.Tile) -> tl.Tile:
 
 
 def power(x: Lazy, y: Lazy) -> Lazy:
-    if x.is_float and y.array is not None and y.size == 1 and y.ndim <= x.ndim:
+    if y.array is not None and y.size == 1 and y.ndim <= x.ndim:
         # The compiler turns a constant exponent into products and roots.
-        return call(ops.power, x, y.array.item())
-    return pointwise(_power, x, y if y.is_float else cast(y, x.dtype))
+        exponent = y.array.item()
+        with np.errstate(all="ignore"):
+            if x.is_float and x.dtype.type(exponent).item() == exponent:
+                return call(ops.power, x, exponent)
+    if x.is_float:
+        return pointwise(_power if y.is_float else _power_to_integer, x, y)
+    if (
+        y.is_float
+        and y.array is not None
+        and np.all(np.abs(y.array) < 64)
+        and not np.any(y.array % 1)
+    ):
+        # Only a fraction needs float64, which some devices lack.
+        y = cast(y, x.dtype)
+    return pointwise(_power_of_integer, x, y) if y.is_float else pointwise(_power, x, y)
 
 
 def _power(x: tl.Tile, y: tl.Tile) -> tl.Tile:
-    return x**y
+    # No type holds both uint64 and a signed integer, but the low bits of the power are the same.
+    return (x.astype("uint64") if y.dtype == "uint64" else x) ** y
+
+
+def _power_to_integer(x: tl.Tile, y: tl.Tile) -> tl.Tile:
+    # As a float, a large odd exponent would be even.
+    result = x**y
+    return tl.where((x < 0) & (y % 2 == 1), -tl.abs(result), result)
+
+
+def _power_of_integer(x: tl.Tile, y: tl.Tile) -> tl.Tile:
+    exact = x.astype("int64") ** y.astype("int64")
+    return tl.where(y == tl.floor(y), exact, (real(x) ** y).astype("int64"))
 
 
 def _reciprocal(x: tl.Tile) -> tl.Tile:
     return 1 / x
 
 
+def add_all(*operands: Lazy) -> Lazy:
+    if operands[0].dtype == "float16" and len(operands) > 2:
+        return pointwise(_total, *_few_terms(operands), dtype="float16")
+    return reduce(partial(call, ops.add), operands)
+
+
 def mean(*operands: Lazy) -> Lazy:
-    return pointwise(_average, *operands)
+    return pointwise(_average, len(operands), *_few_terms(operands), dtype=operands[0].dtype)
 
 
-def _average(first: tl.Tile, *others: tl.Tile) -> tl.Tile:
-    return sum(others, first) / (1 + len(others))
+def _few_terms(terms: Sequence[Lazy]) -> Sequence[Lazy]:
+    """Terms of the same sum that one kernel can take. Partial sums are in float32 at least."""
+    wide = np.promote_types(terms[0].dtype, "float32")
+    while len(terms) > _TERMS_PER_LAUNCH:
+        starts = range(0, len(terms), _TERMS_PER_LAUNCH)
+        terms = [pointwise(_total, *terms[i : i + _TERMS_PER_LAUNCH], dtype=wide) for i in starts]
+    return terms
+
+
+def _total(first: tl.Tile, *others: tl.Tile) -> tl.Tile:
+    return sum(others, first)
+
+
+def _average(count: int, *terms: tl.Tile) -> tl.Tile:
+    return _total(*terms) / count
 
 
 def where(condition: Lazy, a: Lazy, b: Lazy) -> Lazy:
@@ -127,7 +174,7 @@ OPERATORS: dict[str, Callable[..., Lazy]] = {
     "Sin": by_formula(tl.sin),
     "Sqrt": by_op(ops.sqrt),
     "Sub": _variadic(ops.subtract),
-    "Sum": _variadic(ops.add),
+    "Sum": add_all,
     "Where": where,
     "Xor": by_formula(operator.xor),
 }

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx
 from numpy.lib.array_utils import normalize_axis_index
 
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.activations import log1p
-from tilecl.interop.onnx_graph.operators.pointwise import cast, pointwise
+from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load, cast, pointwise
 from tilecl.interop.onnx_graph.operators.shapes import flatten
 from tilecl.interop.onnx_graph.values import Lazy, call, reshape
 
@@ -72,21 +73,24 @@ def batch_normalization(
     training_mode: int = 0,
     spatial: int = 1,
 ) -> tuple[Lazy, ...]:
-    if not spatial:
-        raise tl.ArgumentError("tilecl has no spatial=0 mode for it")
     running = []
     if training_mode:
         moments = [reshape(moment, [-1]) for moment in _moments(x, (0, *range(2, x.ndim)))]
         for old, new in zip((mean, variance), moments, strict=True):
             running.append(pointwise(_blend, old, new, momentum))
         mean, variance = moments
-    vectors = [along_channels(vector, x.ndim) for vector in (scale, bias, mean, variance)]
+    # With spatial=0 there are statistics for each element of a sample.
+    vectors = [
+        along_channels(vector, x.ndim) if spatial else vector
+        for vector in (scale, bias, mean, variance)
+    ]
     return reshape(pointwise(_batch_norm, x, *vectors, epsilon), x.shape), *running
 
 
 def _batch_norm(
     x: tl.Tile, scale: tl.Tile, bias: tl.Tile, mean: tl.Tile, variance: tl.Tile, epsilon: float
 ) -> tl.Tile:
+    variance = variance.astype(np.promote_types(x.dtype, variance.dtype))
     return (x - mean) * (scale * tl.rsqrt(variance + epsilon)) + bias
 
 
@@ -102,7 +106,31 @@ def _norm(op: tl.Op, x: Lazy, axis: int, epsilon: float, *weights: Lazy) -> Lazy
     shape = x.shape[normalize_axis_index(axis, x.ndim) :]
     if all((weight.shape, weight.dtype) == (shape, x.dtype) for weight in weights):
         return call(op, x, shape, *weights, eps=epsilon)
+    if np.broadcast_shapes(x.shape, *(weight.shape for weight in weights)) != x.shape:
+        raise tl.ArgumentError(f"its scale and bias do not broadcast to the input, {x.shape}")
+    if x.dtype == "float16":
+        return call(_half_norm, x, len(shape), op is ops.layer_norm, epsilon, *weights)
     return pointwise(_affine, call(op, x, shape, eps=epsilon), *weights, dtype=weights[0].dtype)
+
+
+@tl.kernel(name="half_norm")
+def _half_norm(x: tl.View, rank: int, centre: bool, epsilon: float, *weights: tl.View) -> tl.View:
+    """A norm over the last axes, with weights that broadcast. An op would round before them."""
+    y = tl.empty(x.shape, weights[0].dtype)
+    for row in tl.tile(x.shape[:-rank]):
+        k = tl.span(x.shape[-rank:])
+        at = (*row, *k)
+        # Less its first element, a flat row is exactly 0, however its mean would round.
+        shifted = x[at] - x.padded()[*row, *[0] * rank]
+        spread = shifted - tl.mean(shifted, k) if centre else x[at]
+        unit = spread * tl.rsqrt(tl.mean(spread * spread, k) + epsilon)
+        y[at] = _affine(unit, *(broadcast_load(weight, at) for weight in weights))
+    return y
+
+
+def _stashed(x: Lazy, stash_type: int) -> Lazy:
+    """`x` in float64 if the node asks for that. Any norm computes in float32 at least."""
+    return cast(x, np.dtype("float64")) if stash_type == onnx.TensorProto.DOUBLE else x
 
 
 def layer_normalization(
@@ -130,7 +158,7 @@ def _inverse_deviation(variance: tl.Tile, epsilon: float) -> tl.Tile:
 def rms_normalization(
     x: Lazy, scale: Lazy, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Lazy:
-    return _norm(ops.rms_norm, x, axis, epsilon, scale)
+    return _norm(ops.rms_norm, _stashed(x, stash_type), axis, epsilon, scale)
 
 
 def group_normalization(
@@ -142,16 +170,27 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Lazy:
-    groups = reshape(x, (x.shape[0], num_groups, -1))
-    y = call(ops.layer_norm, groups, groups.shape[2:], eps=epsilon)
+    batch, channels = x.shape[:2]
     # Before opset 21 there is a scale for each group, and from then on one for each channel.
-    y = reshape(y, (x.shape[0], scale.size, -1))
-    y = pointwise(_affine, y, along_channels(scale, 3), along_channels(bias, 3))
+    if num_groups < 1 or channels % num_groups or scale.size not in (num_groups, channels):
+        problem = f"{channels} channels do not fit {num_groups} groups and {scale.size} scales"
+        raise tl.ArgumentError(f"its {problem}")
+    if not x.size:
+        return x
+    wide = _stashed(x, stash_type)
+    if wide.dtype == "float16":
+        weights = [reshape(weight, (num_groups, -1, 1)) for weight in (scale, bias)]
+        groups = reshape(x, (batch, *weights[0].shape[:2], -1))
+        return reshape(call(_half_norm, groups, 2, True, epsilon, *weights), x.shape)
+    groups = reshape(wide, (batch, num_groups, -1))
+    y = call(ops.layer_norm, groups, groups.shape[2:], eps=epsilon)
+    weights = [along_channels(weight, 3) for weight in (scale, bias)]
+    y = pointwise(_affine, reshape(y, (batch, scale.size, -1)), *weights, dtype=x.dtype)
     return reshape(y, x.shape)
 
 
 def instance_normalization(x: Lazy, scale: Lazy, bias: Lazy, *, epsilon: float = 1e-5) -> Lazy:
-    return group_normalization(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+    return group_normalization(x, scale, bias, num_groups=max(x.shape[1], 1), epsilon=epsilon)
 
 
 OPERATORS: dict[str, Callable[..., Any]] = {

@@ -33,6 +33,11 @@ def _convert(x: tl.Tile) -> tl.Tile:
     return x
 
 
+def real(x: tl.Tile) -> tl.Tile:
+    """`x` as a float. An integer becomes float64, since float32 would round it past 2^24."""
+    return x if x.dtype.kind == "f" else x.astype("float64")
+
+
 def broadcast_load(tensor: tl.View, index: tuple[tl.Tile, ...]) -> tl.Tile:
     trailing = index[len(index) - tensor.ndim :]
     return tensor[tuple(i if n != 1 else 0 for i, n in zip(trailing, tensor.shape, strict=True))]

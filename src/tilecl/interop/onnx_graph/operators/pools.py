@@ -1,7 +1,9 @@
 """Pooling and local response normalization."""
 
 import math
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import tilecl as tl
@@ -16,10 +18,38 @@ def max_pool(
 ) -> Lazy | tuple[Lazy, Lazy]:
     window = OnnxWindow.of(x.shape[2:], **attributes)
     options = window.options | {"ceil_mode": bool(ceil_mode)}
-    if outputs == 1:
+    if not _suits_ops(x, window):
+        extents = window.extents(x.shape[2:], bool(ceil_mode))
+        y, indices = call_many(_any_max_pool, x, extents, window)
+    elif outputs == 1:
         return call(ops.max_pool, x, window.size, **options)
-    y, indices = call_many(ops.max_pool, x, window.size, return_indices=True, **options)
+    else:
+        y, indices = call_many(ops.max_pool, x, window.size, return_indices=True, **options)
     return y, call(_whole_tensor_indices, indices, x.shape[2:], bool(storage_order))
+
+
+def _suits_ops(x: Lazy, window: OnnxWindow) -> bool:
+    """The ops lack float64, windows larger than the input, and taps that step over all of it."""
+    axes = zip(x.shape[2:], window.room(x.shape[2:]), window.size, window.dilation, strict=True)
+    fits = all(room >= 0 and (size == 1 or gap <= n) for n, room, size, gap in axes)
+    return fits and x.dtype != "float64"
+
+
+@tl.kernel(name="any_max_pool")
+def _any_max_pool(
+    x: tl.View, extents: tuple[int, ...], window: OnnxWindow
+) -> tuple[tl.View, tl.View]:
+    y = tl.empty(x.shape[:2] + extents, x.dtype)
+    indices = tl.empty(y.shape, "int64")
+    for n, c, *at in tl.tile(y.shape):
+        offsets = tl.span(window.size)
+        under = cells(at, offsets, **window.options)
+        values = x.padded(tl.lowest(x.dtype))[n, c, *under]
+        best = tl.max(values, offsets)
+        place = sum(i * math.prod(x.shape[3 + axis :]) for axis, i in enumerate(under))
+        wins = x.inside(n, c, *under) & ((values == best) | tl.isnan(values))
+        y[n, c, *at], indices[n, c, *at] = best, tl.min(place, offsets, where=wins)
+    return y, indices
 
 
 @tl.kernel(name="pool_indices")
@@ -46,8 +76,28 @@ def average_pool(
         # ONNX's node tests count the overhang of a dilated window as padding. For other windows
         # they are silent, and PyTorch and ONNX Runtime leave it out.
         window, ceil_mode = window.with_overhang(x.shape[2:]), 0
+    if not _suits_ops(x, window):
+        extents = window.extents(x.shape[2:], bool(ceil_mode))
+        return call(_any_average_pool, x, extents, window, bool(count_include_pad))
     options = {"ceil_mode": bool(ceil_mode), "count_include_pad": bool(count_include_pad)}
     return call(ops.avg_pool, x, window.size, **window.options, **options)
+
+
+@tl.kernel(name="any_average_pool")
+def _any_average_pool(
+    x: tl.View, extents: tuple[int, ...], window: OnnxWindow, include_pad: bool
+) -> tl.View:
+    y = tl.empty(x.shape[:2] + extents, x.dtype)
+    for n, c, *at in tl.tile(y.shape):
+        offsets = tl.span(window.size)
+        under = cells(at, offsets, **window.options)
+        counted = x.inside(n, c, *under)
+        if include_pad:
+            axes = zip(under, x.shape[2:], window.padding, strict=True)
+            counted = reduce(operator.and_, (i < extent + after for i, extent, (_, after) in axes))
+        count = tl.maximum(tl.sum(counted, offsets), 1)
+        y[n, c, *at] = tl.sum(x.padded()[n, c, *under], offsets) / count
+    return y
 
 
 def lp_pool(x: Lazy, *, ceil_mode: int = 0, p: int = 2, **attributes: Any) -> Lazy:

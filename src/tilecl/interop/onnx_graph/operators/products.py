@@ -3,12 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.movement import transpose
-from tilecl.interop.onnx_graph.operators.pointwise import pointwise
+from tilecl.interop.onnx_graph.operators.pointwise import broadcast_load, pointwise, real
 from tilecl.interop.onnx_graph.operators.windows import OnnxWindow, Sizes, cells
-from tilecl.interop.onnx_graph.values import Lazy, call, reshape
+from tilecl.interop.onnx_graph.values import Lazy, call
 
 
 def conv(
@@ -25,6 +27,8 @@ def conv(
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise tl.ArgumentError(f"kernel_shape is {kernel_shape}, but the weight is {w.shape}")
     window = OnnxWindow.of(x.shape[2:], w.shape[2:], **attributes)
+    if min(window.room(x.shape[2:])) < 0:
+        raise tl.ArgumentError(f"a window of {window.size} does not fit in {x.shape[2:]}")
     if x.ndim == 4 and x.dtype in ("float16", "float32"):
         if w.shape[1] == 1 and group > 1:
             return call(ops.depthwise_conv2d, x, w, bias, **window.options)
@@ -77,9 +81,32 @@ def gemm(
     if alpha == 1 and (c is None or beta == 1):
         return call(ops.matmul, a, b, c)
     y = matmul(a, b)
-    if c is None:
-        return pointwise(_scale, y, alpha)
-    return reshape(pointwise(_scale_and_add, y, alpha, c, beta), y.shape)
+    if c is not None and np.broadcast_shapes(c.shape, y.shape) != y.shape:
+        raise tl.ArgumentError(f"a C of {c.shape} does not broadcast to the product, {y.shape}")
+    if y.dtype not in ("float32", "float64"):
+        return call(_scaled_product, a, b, c, alpha, beta)
+    return (
+        pointwise(_scale, y, alpha) if c is None else pointwise(_scale_and_add, y, alpha, c, beta)
+    )
+
+
+@tl.kernel(name="scaled_product")
+def _scaled_product(
+    a: tl.View, b: tl.View, c: tl.View | None, alpha: float, beta: float
+) -> tl.View:
+    """For types in which the product alone would round or overflow, where the result does not."""
+    y = tl.empty((*a.shape[:-1], b.shape[1]), a.dtype)
+    # Whole factors keep integers exact, and a product that wraps on the way does no harm.
+    whole = a.dtype.kind != "f" and alpha.is_integer() and beta.is_integer()
+    widen = (lambda tile: tile.astype("int64")) if whole else real
+    alpha, beta = (int(alpha), int(beta)) if whole else (alpha, beta)
+    for *row, j in tl.tile(y.shape):
+        k = tl.span(b.shape[0])
+        total = alpha * tl.sum(widen(a[*row, k]) * widen(b[k, j]), k)
+        if c is not None:
+            total += beta * widen(broadcast_load(c, (*row, j)))
+        y[*row, j] = total.astype(y.dtype)
+    return y
 
 
 def _scale(y: tl.Tile, alpha: float) -> tl.Tile:

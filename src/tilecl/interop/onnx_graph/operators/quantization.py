@@ -55,10 +55,17 @@ def quantize(
     return pointwise(_quantize_linear, x, *parameters, division, dtype.name, dtype=dtype)
 
 
+def quantize_before_23(
+    x: Lazy, scale: Lazy, zero_point: Lazy | None = None, **options: Any
+) -> Lazy:
+    """Only from opset 23 does a float16 scale ask for a division in float16."""
+    return quantize(x, scale, zero_point, precision=np.dtype("float32"), **options)
+
+
 def _quantize_linear(
     x: tl.Tile, scale: tl.Tile, zero_point: tl.Tile, division: str, dtype: str
 ) -> tl.Tile:
-    return _code((x / scale).astype(division), zero_point, dtype)
+    return _code((x.astype(division) / scale.astype(division)).astype(division), zero_point, dtype)
 
 
 def dequantize(

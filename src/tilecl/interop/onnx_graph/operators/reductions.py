@@ -4,15 +4,16 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index
 
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import divide
-from tilecl.interop.onnx_graph.operators.pointwise import cast
+from tilecl.interop.onnx_graph.operators.pointwise import cast, real
 from tilecl.interop.onnx_graph.values import Lazy, call, constant, filled, reshape
 
 Axes = tuple[int, ...]
+Spans = tuple[tl.Tile, ...]
 
 
 def _operator(reduce: Callable[[Lazy, Axes], Lazy]) -> Callable[..., Lazy]:
@@ -51,8 +52,11 @@ def _extreme(op: tl.Op, on_bools: tl.Op, identity: Any) -> Callable[[Lazy, Axes]
 def mean(x: Lazy, axes: Axes) -> Lazy:
     if x.is_float:
         return call(ops.mean, x, axes, keepdims=True)
+    count = math.prod(x.shape[axis] for axis in axes)
+    if x.dtype.itemsize == 8:
+        return _fused_wide_mean(x, axes, count)
     total = call(ops.sum, x, axes, keepdims=True)
-    return divide(total, constant(math.prod(x.shape[axis] for axis in axes), total.dtype))
+    return divide(total, constant(count, total.dtype))
 
 
 def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Lazy]:
@@ -70,12 +74,31 @@ def _fused(name: str, formula: Callable[..., Any]) -> Callable[..., Lazy]:
     return lambda *args: call(kernel, *args)
 
 
-def _log_sum_exp(x: tl.Tile, over: tuple[tl.Tile, ...]) -> tl.Tile:
+def _wide_mean(x: tl.Tile, over: Spans, count: int) -> tl.Tile:
+    """The mean of 64-bit integers, rounded towards zero. Their sum may not fit."""
+    rest = tl.sum(x % count, over)
+    floor = tl.sum(x // count, over) + rest // count
+    return tl.where((floor < 0) & (rest % count != 0), floor + 1, floor)
+
+
+def _l2_norm(x: tl.Tile, over: Spans) -> tl.Tile:
+    if x.dtype not in ("int32", "uint32"):
+        return tl.sqrt(tl.sum(real(x) * real(x), over) * 1.0)
+    # Exact with no float64: one Newton step from a float32 root lands on the root, or one above.
+    squares = tl.sum((x.astype("int64") * x).astype("uint64"), over)
+    guess = tl.sqrt(squares * 1.0).astype("uint64")
+    root = tl.minimum((guess + squares // guess) // 2, tl.highest(x.dtype))
+    return tl.where(root * root > squares, root - 1, root)
+
+
+def _log_sum_exp(x: tl.Tile, over: Spans) -> tl.Tile:
+    x = real(x)
     top = tl.max(x * 1.0, over)
     shift = tl.where(tl.abs(top) == math.inf, 0, top)
     return tl.log(tl.sum(tl.exp(x - shift), over)) + shift
 
 
+_fused_wide_mean = _fused("wide_mean", _wide_mean)
 lp_norm = _fused("lp_norm", lambda x, over, p: tl.sum(tl.abs(x) ** p, over) ** (1 / p))
 
 
@@ -101,8 +124,8 @@ def _last_extreme(x: tl.View, axis: int, greatest: bool) -> tl.View:
     return y
 
 
-def cumsum(x: Lazy, axis: int | list[int], *, exclusive: int = 0, reverse: int = 0) -> Lazy:
-    [axis] = normalize_axis_tuple(axis, x.ndim)
+def cumsum(x: Lazy, axis: int, *, exclusive: int = 0, reverse: int = 0) -> Lazy:
+    axis = normalize_axis_index(axis, x.ndim)
     if exclusive or reverse:
         return call(_directed_cumsum, x, axis, bool(exclusive), bool(reverse))
     return call(ops.cumsum, x, axis, dtype=x.dtype)
@@ -125,8 +148,8 @@ OPERATORS: dict[str, Callable[..., Lazy]] = {
     "ArgMin": _position(ops.argmin),
     "CumSum": cumsum,
     "ReduceL1": _operator(_fused("l1_norm", lambda x, k: tl.sum(tl.abs(x), k))),
-    "ReduceL2": _operator(_fused("l2_norm", lambda x, k: tl.sqrt(tl.sum(x * x, k) * 1.0))),
-    "ReduceLogSum": _operator(_fused("log_sum", lambda x, k: tl.log(tl.sum(x, k) * 1.0))),
+    "ReduceL2": _operator(_fused("l2_norm", _l2_norm)),
+    "ReduceLogSum": _operator(_fused("log_sum", lambda x, k: tl.log(tl.sum(real(x), k) * 1.0))),
     "ReduceLogSumExp": _operator(_fused("log_sum_exp", _log_sum_exp)),
     "ReduceMax": _operator(_extreme(ops.max, ops.any, tl.lowest)),
     "ReduceMean": _operator(mean),

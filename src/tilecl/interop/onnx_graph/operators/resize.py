@@ -30,27 +30,32 @@ class _Axis:
     region: tuple[float, float]
 
     def sources(self, transformation: str, dtype: str) -> Array:
-        """Where each output lies, in the input's coordinates."""
-        at = np.arange(self.new, dtype=dtype)
+        """Where each output lies, in the input's coordinates.
+
+        Each formula rounds where ONNX Runtime's does, since that decides a nearest cell at a tie.
+        """
+        at, number = np.arange(self.new, dtype=dtype), np.dtype(dtype).type
         centres = (at + 0.5) / self.scale - 0.5
         match transformation:
             case "half_pixel":
                 return centres
             case "half_pixel_symmetric":
-                return centres + (self.old - self.new / self.scale) / 2
+                scale = number(self.scale)
+                offset = self.old / 2 * (1 - self.new / (scale * self.old))
+                return np.asarray(offset + (at.astype("float64") + 0.5) / scale - 0.5, dtype)
             case "pytorch_half_pixel":
                 return centres if self.new > 1 else at
             case "asymmetric":
                 return at / self.scale
             case "tf_half_pixel_for_nn":
-                return centres + 0.5
+                return (at + 0.5) / self.scale
             case "align_corners":
                 return np.asarray(at * (self.old - 1) / max(self.new - 1, 1))
             case "tf_crop_and_resize":
-                first, last = (end * (self.old - 1) for end in self.region)
+                (first, last), length = map(number, self.region), self.old - 1
                 if self.new == 1:
-                    return at + (first + last) / 2
-                return np.linspace(first, last, self.new)
+                    return np.asarray(at + (first + last) / 2 * length)
+                return np.asarray(first * length + at * (last - first) * length / (self.new - 1))
         raise tl.ArgumentError(f"ONNX defines no coordinate transformation {transformation!r}")
 
 
@@ -60,6 +65,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+#: Our name for the rounding of opsets before 11: down where an axis grows, and up where it shrinks.
+_OLD_ROUNDING = "before_11"
 
 
 def _filter(sources: Array, mode: str, a: float, stretch: float) -> tuple[Array, Array]:
@@ -82,11 +89,13 @@ def _plan_axes(
     policy: str,
 ) -> dict[int, _Axis]:
     olds = [x.shape[axis] for axis in axes]
+    if len(scales or sizes or olds) != len(olds):
+        raise tl.ArgumentError(f"it resizes {len(olds)} axes, but is given {scales or sizes}")
     if scales:
         # A float32 scale of 0.7 lies just under 0.7, and must still take 10 to 7.
         sizes = [int(np.float32(n) * np.float32(s)) for n, s in zip(olds, scales, strict=True)]
     elif sizes:
-        scales = [new / old for new, old in zip(sizes, olds, strict=True)]
+        scales = [new / old if old else 1 for new, old in zip(sizes, olds, strict=True)]
         if policy != "stretch":
             scales = [(min if policy == "not_larger" else max)(scales)] * len(olds)
             sizes = [int(scales[0] * old + 0.5) for old in olds]
@@ -114,36 +123,50 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Lazy:
-    if mode not in ("nearest", "linear", "cubic") or nearest_mode not in _ROUNDINGS:
+    if mode not in ("nearest", "linear", "cubic") or nearest_mode not in (
+        *_ROUNDINGS,
+        _OLD_ROUNDING,
+    ):
         raise tl.ArgumentError(f"ONNX defines no mode {mode!r} with rounding {nearest_mode!r}")
     transformation = coordinate_transformation_mode
     crops = transformation == "tf_crop_and_resize"
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)
     plans = _plan_axes(x, axes, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
-    if not plans:
+    shape = tuple(plans[axis].new if axis in plans else n for axis, n in enumerate(x.shape))
+    if not plans or (shape == x.shape and nearest_mode == _OLD_ROUNDING):
         return x
+    if 0 in shape:
+        return constant(np.empty(shape, x.dtype))
+    if not x.size:
+        raise tl.ArgumentError(f"an empty input of {x.shape} cannot be resized to {shape}")
     if not antialias and (options := _as_op(x, plans, mode, transformation, nearest_mode)):
-        size = tuple(plans[a].new if a in plans else x.shape[a] for a in range(2, x.ndim))
-        return call(ops.resize, x, size, **options)
+        return call(ops.resize, x, shape[2:], **options)
     tables: list[Lazy] = []
+    real = "float32" if mode == "nearest" else np.promote_types(x.dtype, "float32")
     for plan in plans.values():
         check_host_size("the table of an axis", plan.new + antialias * plan.old)
         # A scale such as 0.1 is a float32, and only in float32 do the ties fall as it means them.
-        sources = plan.sources(transformation, "float32" if mode == "nearest" else "float64")
+        places = plan.sources(transformation, "float32")
         if mode == "nearest":
-            taps, weights = _ROUNDINGS[nearest_mode](sources)[:, None], np.ones((plan.new, 1))
+            rounding = _ROUNDINGS.get(nearest_mode, np.ceil if plan.scale < 1 else np.floor)
+            taps, weights = rounding(places)[:, None], np.ones((plan.new, 1))
         else:
             stretch = max(1 / plan.scale, 1) if antialias else 1
-            taps, weights = _filter(sources, mode, cubic_coeff_a, stretch)
+            taps, weights = _filter(
+                plan.sources(transformation, "float64"), mode, cubic_coeff_a, stretch
+            )
             if exclude_outside:
                 weights *= (taps >= 0) & (taps < plan.old)
             weights /= np.maximum(weights.sum(1, keepdims=True), 1e-30)
         tables += [
             constant(np.clip(taps, 0, plan.old - 1), "int32"),
-            constant(weights, "float64" if x.dtype == "float64" else "float32"),
-            constant((sources >= 0) & (sources <= plan.old - 1)),
+            constant(weights, real),
+            constant((places >= 0) & (places <= plan.old - 1)),
         ]
     outside = extrapolation_value if crops else None
+    if crops and not x.is_float:
+        # Beside a float, integers would pass through float32.
+        outside = np.array(extrapolation_value).astype(x.dtype).item()
     return call(_resample, x, tuple(plans), mode == "nearest", outside, *tables)
 
 
@@ -158,7 +181,8 @@ def _as_op(
     if mode == "linear" and transformation in ("half_pixel", "pytorch_half_pixel", "align_corners"):
         return {"mode": "bilinear", "align_corners": transformation == "align_corners"}
     whole = all(plan.new % plan.old == 0 for plan in plans.values())
-    if whole and (mode, transformation, rounding) == ("nearest", "asymmetric", "floor"):
+    down = rounding in ("floor", _OLD_ROUNDING)
+    if whole and down and (mode, transformation) == ("nearest", "asymmetric"):
         return {"mode": "nearest"}
     return None
 
@@ -191,7 +215,7 @@ def upsample(x: Lazy, scales: list[float], *, mode: str = "nearest") -> Lazy:
         scales,
         mode=mode,
         coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
+        nearest_mode=_OLD_ROUNDING,
     )
 
 

@@ -15,6 +15,7 @@ from tilecl.interop.onnx_graph.values import Lazy, check_host_size, constant, fi
 def literal(
     *,
     value: NDArray[Any] | None = None,
+    sparse_value: NDArray[Any] | None = None,
     value_float: float | None = None,
     value_floats: list[float] | None = None,
     value_int: int | None = None,
@@ -22,6 +23,7 @@ def literal(
 ) -> Lazy:
     for data, dtype in [
         (value, None),
+        (sparse_value, None),
         (value_float, "float32"),
         (value_floats, "float32"),
         (value_int, "int64"),
@@ -37,11 +39,12 @@ def constant_of_shape(shape: list[int], *, value: NDArray[Any] | None = None) ->
 
 
 def arange(start: NDArray[Any], limit: float, delta: float, *, stash_type: int = 1) -> Lazy:
+    first = start.item()
     if not delta:
         raise tl.ArgumentError("delta is 0")
-    count = max(-((start.item() - limit) // delta), 0)
-    check_host_size("its result", count)
-    return constant(start.item() + np.arange(count) * delta, start.dtype)
+    steps = (limit - first) / delta if start.dtype.kind == "f" else -((first - limit) // delta)
+    check_host_size("its result", steps)
+    return constant(first + np.arange(math.ceil(max(steps, 0))) * delta, start.dtype)
 
 
 def shape_of(x: Lazy, *, start: int = 0, end: int | None = None) -> Lazy:
@@ -65,11 +68,20 @@ def dropout(
 
 
 def dropout_before_12(x: Lazy, *, ratio: float = 0.5) -> tuple[Lazy, Lazy]:
-    return dropout(x)
+    """These opsets do not say what the mask holds outside training. ONNX Runtime gives zeros."""
+    return x, filled(x.shape, False)
+
+
+def dropout_before_10(x: Lazy, *, ratio: float = 0.5) -> tuple[Lazy, Lazy]:
+    return x, filled(x.shape, 0, x.dtype)
 
 
 def reshape_to(x: Lazy, shape: list[int], *, allowzero: int = 0) -> Lazy:
-    return reshape(x, [n if n or allowzero else x.shape[i] for i, n in enumerate(shape)])
+    shape = [n if n or allowzero else x.shape[i] for i, n in enumerate(shape)]
+    if -1 in shape and 0 in shape:
+        # Any extent would fit. It is the one that a batch that is not empty would have.
+        shape[shape.index(-1)] = math.prod(filter(None, x.shape)) // -math.prod(filter(None, shape))
+    return reshape(x, shape)
 
 
 def flatten(x: Lazy, *, axis: int = 1) -> Lazy:
@@ -79,11 +91,16 @@ def flatten(x: Lazy, *, axis: int = 1) -> Lazy:
 
 def squeeze(x: Lazy, axes: Sequence[int] | None = None) -> Lazy:
     hollow = np.broadcast_to(False, x.shape)
-    return reshape(x, hollow.squeeze(None if axes is None else tuple(axes)).shape)
+    return reshape(
+        x,
+        hollow.squeeze(
+            tuple({normalize_axis_index(a, x.ndim) for a in axes}) if axes else None
+        ).shape,
+    )
 
 
-def unsqueeze(x: Lazy, axes: Sequence[int] | int) -> Lazy:
-    added = normalize_axis_tuple(axes, x.ndim + np.size(axes))
+def unsqueeze(x: Lazy, axes: Sequence[int]) -> Lazy:
+    added = normalize_axis_tuple(axes, x.ndim + len(axes))
     return reshape(x, np.expand_dims(np.broadcast_to(False, x.shape), added).shape)
 
 

@@ -27,7 +27,7 @@ class OnnxWindow:
         auto_pad: str = "NOTSET",
     ) -> Self:
         """The window over an input of that spatial shape. The other parameters are attributes."""
-        rank, size = len(extents), kernel_shape
+        rank, size, auto_pad = len(extents), kernel_shape, auto_pad or "NOTSET"
         strides, dilations = strides or [1] * rank, dilations or [1] * rank
         pads = pads if pads and auto_pad == "NOTSET" else [0] * 2 * rank
         if {len(size), len(strides), len(dilations), len(pads) / 2} != {rank}:
@@ -51,16 +51,24 @@ class OnnxWindow:
         return {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
 
     def extents(self, inputs: Sequence[int], ceil_mode: bool = False) -> tuple[int, ...]:
-        """The output's spatial shape."""
+        """The output's spatial shape.
+
+        ONNX rounds the count of steps towards zero, so a window that is a little too large still
+        gives one output or none.
+        """
         result = []
-        for axis, n in enumerate(inputs):
-            stride, (before, after) = self.stride[axis], self.padding[axis]
-            room = n + before + after - (self.size[axis] - 1) * self.dilation[axis] - 1
-            last = -(-room // stride) if ceil_mode else room // stride
-            result.append(last + 1 - (ceil_mode and last * stride >= n + before))
-        if min(result, default=1) < 1:
+        for axis, room in enumerate(self.room(inputs)):
+            stride, end = self.stride[axis], inputs[axis] + self.padding[axis][0]
+            last = -(-room // stride) if ceil_mode or room < 0 else room // stride
+            result.append(last + 1 - (ceil_mode and last * stride >= end))
+        if min(result, default=0) < 0:
             raise tl.ArgumentError(f"a window of {self.size} does not fit in {tuple(inputs)}")
         return tuple(result)
+
+    def room(self, inputs: Sequence[int]) -> list[int]:
+        """How far the window can move along each axis of the padded input."""
+        axes = zip(inputs, self.padding, self.size, self.dilation, strict=True)
+        return [n + sum(sides) - (size - 1) * gap - 1 for n, sides, size, gap in axes]
 
     def with_overhang(self, inputs: Sequence[int]) -> Self:
         """The same window, with padding for the cells that `ceil_mode` reaches past the end."""

@@ -17,6 +17,8 @@ class Lru(Generic[Value]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        #: The value under a key, or None. It is quicker than `get`, and does not count as a use.
+        self.peek: Callable[[Hashable], Value | None] = self._values.get
 
     def __len__(self) -> int:
         return len(self._values)
@@ -33,3 +35,9 @@ class Lru(Generic[Value]):
             if len(self._values) > self._capacity:
                 self._values.popitem(last=False)
         return value
+
+    def discard(self, key: Hashable) -> None:
+        self._values.pop(key, None)
+
+    def clear(self) -> None:
+        self._values.clear()

@@ -6,13 +6,14 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, Protocol, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
 from tilecl.dsl.errors import ArgumentError, KernelError
 from tilecl.dsl.ir import Number
 from tilecl.runtime import device as devices
+from tilecl.runtime import dispatch
 from tilecl.runtime.calls import outputs, running
 from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.calls.entry import Entry
@@ -23,14 +24,11 @@ from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.operand import Operand
 from tilecl.runtime.trace import Trace
+from tilecl.runtime.tracer import Tracer
 from tilecl.runtime.workload import Workload
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-
-
-class Tracer(Protocol):
-    def __call__(self, bound: Bound, name: str, writable: list[bool]) -> tuple[Trace, Watch]: ...
 
 
 @dataclass(frozen=True)
@@ -41,7 +39,7 @@ class Bound:
     #: By parameter: constants, with an `Operand` for a tensor and a `ScalarSpec` for a scalar.
     _arguments: dict[str, Any]
     #: Equal for the same kernel and signature.
-    _key: Hashable
+    _key: tuple[Tracer, Hashable]
     _operands: tuple[Operand, ...]
     _scalars: tuple[Number, ...]
     _scalar_names: tuple[str, ...]
@@ -85,12 +83,13 @@ class Definition(Entry):
             raise ArgumentError(f"{function!r} is not a function. Give a name as `name=...`.")
         if name is not None and not (isinstance(name, str) and name):
             raise ArgumentError(f"name={name!r}: it must be a string that is not empty.")
+        super().__init__()
         self.__name__ = self.__qualname__ = type(function).__name__
         functools.update_wrapper(self, function, updated=())
         self._function = function
         #: The name of its workloads.
         self.name: str = name or self.__name__
-        self._parameters = Parameters(function, self.name)
+        self._read_parameters()
 
     @_brief_errors
     def interpret(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -114,13 +113,19 @@ class Definition(Entry):
         self, /, *args: Any, config: Mapping[str, Any] | None = None, **kwargs: Any
     ) -> Prepared:
         """Build this call without running it, with `config` or the one that a call would use."""
-        key = self._bind(args, kwargs, values=False)[0]._key
+        bound = self._bind(args, kwargs, values=False)[0]
         call = self._resolve(args, kwargs, values=False)
-        resolve = functools.partial(self._resolve_like, call.detached(), key)
+        state = call.watch.given().key()
+        resolve = functools.partial(self._resolve_like, call.detached(), bound._key, state)
         unaligned = misaligned(call.trace, call.offsets)
         prepared = Prepared(call, unaligned, call.target(), config, resolve)
         prepared._live = self._live
         return prepared
+
+    def clear_cache(self) -> None:
+        """Trace again at the next call: for a change that is not watched, as in a global list."""
+        self._warm.clear()
+        dispatch.answers.cool()  # an op may have bound this kernel
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -134,11 +139,20 @@ class Definition(Entry):
     ) -> tuple[Bound, dict[str, Any], Watch]:
         """The kernel to run, the arguments as it or the op sees them, and what the op names."""
 
+    def _read_parameters(self) -> None:
+        self._parameters = Parameters(self._function, self.name)
+
+    def _match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        if self._parameters.edited():
+            self._read_parameters()
+            self.clear_cache()
+        return self._parameters.match(args, kwargs)
+
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool
     ) -> tuple[Bound, Inputs, Described, Watch]:
         inputs = Inputs(values)
-        bound, arguments, watch = self._take(self._parameters.match(args, kwargs), inputs)
+        bound, arguments, watch = self._take(self._match(args, kwargs), inputs)
         return bound, inputs, Described(self._parameters, arguments), watch
 
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool = True) -> Call:
@@ -147,24 +161,35 @@ class Definition(Entry):
             not (isinstance(inputs.found[view._source], np.ndarray) or view._layout.repeats)
             for view in bound._operands
         ]
-        trace, inner = bound._tracer(bound, self.name, writable)
+        trace, inner = bound._tracer.trace(bound._key[1], bound._arguments, self.name, writable)
         return _call(trace, bound, inputs, described, outer + inner)
 
     def _resolve_like(
-        self, model: Call, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]
+        self,
+        model: Call,
+        key: Hashable,
+        state: Hashable,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
     ) -> Call:
         """A call of a prepared program. Its constants are known, so they may be left out."""
         only_tensors = len(args) == len(model.layouts) and all(map(foreign.is_array, args))
         if only_tensors and not kwargs and not self._live:
             return model.on(args)
-        bound, inputs, described, _ = self._bind(args, kwargs, values=True)
+        bound, inputs, described, outer = self._bind(args, kwargs, values=True)
         if bound._key != key:
             same = ", with other quantization" if str(described) == model.signature else ""
             raise ArgumentError(
                 f"The arguments are ({described}){same}, but this was prepared for "
                 f"{self.name}({model.signature})."
             )
-        return _call(model.trace, bound, inputs, described, Watch())
+        watch = (outer + bound._tracer.watch(bound._arguments)).given()
+        if watch.key() != state and self._resolve(args, kwargs).trace.digest != model.trace.digest:
+            raise ArgumentError(
+                f"Something that an argument holds or names has changed since {self.name}"
+                f"({model.signature}) was prepared. Prepare it again."
+            )
+        return _call(model.trace, bound, inputs, described, watch)
 
 
 def _call(trace: Trace, bound: Bound, inputs: Inputs, described: Described, watch: Watch) -> Call:

@@ -2,13 +2,14 @@
 
 import logging
 import os
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from functools import partial
+from typing import Literal
 
 from tilecl.dsl.compiler import VERSION
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.listing import listing
+from tilecl.dsl.schedule.roles import by_role
 from tilecl.dsl.schedule.space import borrowed
 from tilecl.runtime import binding, scope
 from tilecl.runtime.bounded import Lru
@@ -43,11 +44,15 @@ class _Answers:
     def forget(self) -> None:
         # New tables, so that a call under way in another thread adds its answer to the old ones.
         self.choices: Lru[Choice] = Lru(16384)
-        self.warm: dict[Hashable, Any] = {}
+        self.cool()
+
+    def cool(self) -> None:
+        """Make the next call of every form take the general path."""
+        #: A warm call holds for as long as this is the same object.
+        self.epoch = object()
 
 
 answers = _Answers()
-_executables: Lru[Executable] = Lru(1024)
 
 if hasattr(os, "register_at_fork"):
     # A warm call does not check whether the process has forked.
@@ -85,9 +90,10 @@ def build(
     """The executable for a choice, or for the default if a stored config does not build."""
 
     def built(config: Config) -> tuple[Executable, Choice]:
-        key = trace, device, frozenset(config.items()), misaligned
+        key = device, frozenset(config.items()), misaligned
         chosen = replace(choice, config=config)
-        return _executables.get(key, lambda: _executable(trace, device, chosen, misaligned)), chosen
+        make = partial(_executable, trace, device, chosen, misaligned)
+        return trace.executables.get(key, make), chosen
 
     if choice.origin == "default":
         return binding.narrowing(trace.program, device._limits, choice.config, built)
@@ -133,15 +139,17 @@ def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
     if winner is None:
         return _default(trace, record)
     stale = winner.stale(VERSION, record.driver)
+    alike = [n == 1 for n in winner.key.extents] == [n == 1 for n in key.extents]
+    config = by_role(winner.config, space.knobs) if alike else dict(winner.config)
     if winner.key.hash != key.hash:
-        return Choice(borrowed(space, winner.config), "nearest", stale, winner)
-    if winner.config.keys() != space.knobs.keys():  # it is from a release with other knobs
-        return Choice(space.fit(winner.config), "tuned", stale, winner)
+        return Choice(borrowed(space, config), "nearest", stale, winner)
+    if config.keys() != space.knobs.keys():  # it is from a release with other knobs
+        return Choice(space.fit(config), "tuned", stale, winner)
     try:
-        space.check(winner.config)
+        space.check(config)
     except IllegalConfig as error:
         return _give_up(trace, record, error)
-    return Choice(dict(winner.config), "tuned", stale, winner)
+    return Choice(config, "tuned", stale, winner)
 
 
 def _give_up(trace: Trace, record: DeviceRecord, error: Exception) -> Choice:

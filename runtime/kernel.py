@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 from typing import Any, overload
 
 from tilecl.dsl.errors import ArgumentError
-from tilecl.dsl.fingerprint import fingerprint
 from tilecl.dsl.ir import Number
-from tilecl.dsl.language import tracing
 from tilecl.dsl.language.scalars import scalar_parameters
-from tilecl.dsl.language.specs import ScalarSpec, TensorSpec
-from tilecl.runtime.bounded import Lru
+from tilecl.dsl.language.specs import ScalarSpec
 from tilecl.runtime.definition import Bound, Definition, Inputs
 from tilecl.runtime.signatures.keys import constant, key_of, mapped
-from tilecl.runtime.signatures.rebuilds import Rebuilds
 from tilecl.runtime.signatures.scalars import scalar_dtype, scalar_value
-from tilecl.runtime.signatures.watch import Watch, binding_key, watch
+from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors.foreign import is_array
 from tilecl.runtime.tensors.operand import Operand
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.tracer import Tracer
 
 
 class Kernel(Definition):
@@ -28,18 +24,24 @@ class Kernel(Definition):
 
     def __init__(self, function: Callable[..., Any], name: str | None = None) -> None:
         super().__init__(function, name)
-        self._traces: Lru[Trace] = Lru(1024)
-        self._rebuilds = Rebuilds(self.name)
-        self._scalars = scalar_parameters(function)
-        self._live = tuple(
-            (p.name, None if p.kind is p.KEYWORD_ONLY else position)
-            for position, p in enumerate(self._parameters.signature.parameters.values())
-            if p.name in self._scalars and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        )
+        self._tracer = Tracer(function, self.name)
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Bound:
         """This kernel on these operands and constants, for an op's body to return."""
-        return self._take(self._parameters.match(args, kwargs), None)[0]
+        return self._take(self._match(args, kwargs), None)[0]
+
+    def clear_cache(self) -> None:
+        self._tracer.clear()
+        super().clear_cache()
+
+    def _read_parameters(self) -> None:
+        super()._read_parameters()
+        self._scalars = scalar_parameters(self._function)
+        self._live = tuple(
+            (p.name, None if p.kind is p.KEYWORD_ONLY else at, p.kind is not p.POSITIONAL_ONLY)
+            for at, p in enumerate(self._parameters.signature.parameters.values())
+            if p.name in self._scalars and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        )
 
     def _take(
         self, arguments: dict[str, Any], inputs: Inputs | None
@@ -69,55 +71,18 @@ class Kernel(Definition):
             operands.append(value)
             return value
 
-        live = dict(self._live)
+        live = {name for name, _, _ in self._live}
         taken = {
             name: scalar(name, value)
             if name in live
             else mapped(partial(scalar if name in self._scalars else other, name), value)
             for name, value in arguments.items()
         }
-        key = self, key_of(taken.values(), [])
-        bound = Bound(self._trace, taken, key, tuple(operands), tuple(scalars), tuple(scalar_names))
+        key = self._tracer, key_of(taken.values(), [])
+        bound = Bound(
+            self._tracer, taken, key, tuple(operands), tuple(scalars), tuple(scalar_names)
+        )
         return bound, taken, Watch()
-
-    def _trace(self, bound: Bound, name: str, writable: list[bool]) -> tuple[Trace, Watch]:
-        parts = _parts(bound._arguments)
-        watched = watch([self._function, *(value for _, value in parts)])
-
-        def make() -> Trace:
-            flags = iter(writable)
-
-            def spec(value: object) -> object:
-                if not isinstance(value, Operand):
-                    return value
-                layout = value._layout
-                return TensorSpec(
-                    layout.shape, layout.strides, layout.dtype, layout.quant, next(flags)
-                )
-
-            arguments = mapped(spec, bound._arguments)
-            traced = tracing.trace(self._function, name, arguments)
-            self._count(parts, watched)
-            return Trace(traced, fingerprint(traced.program, arguments.values()))
-
-        trace = self._traces.get((name, bound._key, watched.key()), make)
-        if not all(writable[at] for at in trace.written):
-            make()  # which raises, and shows the store
-        return trace, watched
-
-    def _count(self, parts: list[tuple[str, object]], watched: Watch) -> None:
-        if (self.__module__ or "").startswith("tilecl."):
-            return  # no user could follow the advice
-        keyed: list[tuple[str, object, Hashable]] = [(n, v, key_of([v], [])) for n, v in parts]
-        self._rebuilds.note(keyed + [(n, v, binding_key(v)) for n, v in watched.values()])
-
-
-def _parts(arguments: dict[str, Any]) -> list[tuple[str, object]]:
-    """Each single thing in the arguments, with its parameter's name."""
-    parts: list[tuple[str, object]] = []
-    for name, value in arguments.items():
-        mapped(lambda part, name=name: parts.append((name, part)), value)
-    return parts
 
 
 @overload

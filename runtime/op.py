@@ -5,15 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tilecl.dsl.errors import ArgumentError, KernelError
+from tilecl.runtime import tables
 from tilecl.runtime.bounded import Lru
+from tilecl.runtime.calls.call import Call
 from tilecl.runtime.definition import Bound, Definition, Inputs
-from tilecl.runtime.signatures.keys import constant, key_of, mapped, plain
-from tilecl.runtime.signatures.watch import Watch, watch
+from tilecl.runtime.signatures.keys import constant, key_of, mapped, parts, plain
+from tilecl.runtime.signatures.reach import reach
+from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors import foreign
+from tilecl.runtime.tracer import Tracer
 
 #: The most elements that an array may have where it stands for a tuple of numbers.
 _MAX_NUMBERS = 1 << 20
@@ -28,6 +33,8 @@ class Op(Definition):
         super().__init__(function, name)
         self._tensors = frozenset([tensors] if isinstance(tensors, str) else tensors)
         self._bounds: Lru[Bound] = Lru(1024)
+        self._counters: set[str] = set()
+        self._tracers: WeakKeyDictionary[Tracer, None] = WeakKeyDictionary()
         for unknown in sorted(self._tensors - self._parameters.signature.parameters.keys()):
             raise KernelError(
                 f"`tensors=` names `{unknown}`, but {self.name} has no such parameter.",
@@ -37,7 +44,14 @@ class Op(Definition):
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Bound:
         """This op on these operands and constants, for another op's body to return."""
-        return self._body(self._parameters.match(args, kwargs))
+        return self._body(self._match(args, kwargs))
+
+    def clear_cache(self) -> None:
+        """Run the body again at the next call, and trace again the kernels that it has bound."""
+        self._bounds.clear()
+        for tracer in list(self._tracers):
+            tracer.clear()
+        super().clear_cache()
 
     def _take(
         self, arguments: dict[str, Any], inputs: Inputs
@@ -48,9 +62,22 @@ class Op(Definition):
             else mapped(partial(_constant, name), value)
             for name, value in arguments.items()
         }
-        watched = watch([self._function, *taken.values()])
-        key = key_of(taken.values(), []), watched.key()
-        return self._bounds.get(key, lambda: self._body(taken)), taken, watched
+        objects = [value for _, value in parts(taken)]
+        watched = reach(self._function, objects).less(self._counters)
+        key = key_of(taken.values(), [])
+        bound = self._bounds.peek((key, watched.key()))
+        # A kept one holds the objects of an earlier call, which may have changed since.
+        if bound is None or bound._key[1] != key_of(bound._arguments.values(), []):
+            bound = self._body(taken)
+            self._counters |= watched.counters()
+            watched = watched.less(self._counters)
+            self._tracers[bound._tracer] = None
+        return self._bounds.put((key, watched.key()), bound), taken, watched
+
+    def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool = True) -> Call:
+        call = super()._resolve(args, kwargs, values)
+        tables.note_user(call.trace, self._bounds)
+        return call
 
     def _body(self, arguments: dict[str, Any]) -> Bound:
         bound = self._parameters.apply(self._function, arguments)
@@ -67,7 +94,7 @@ def op(*, tensors: Sequence[str], name: str | None = None) -> Callable[[Callable
     """Make an op of a function that returns `kernel.bind(...)`.
 
     The function sees each parameter in `tensors` as an `Operand`, or a tuple of them. It runs once
-    for each distinct set of arguments, so it must depend on nothing else.
+    for each distinct set of arguments, and again when something that it names is rebound.
     """
     return partial(Op, tensors=tensors, name=name)
 

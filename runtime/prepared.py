@@ -27,6 +27,7 @@ class Prepared(Entry):
         config: Mapping[str, Any] | None,
         resolve: Resolver,
     ) -> None:
+        super().__init__()
         self._trace, self._device, self._resolver = call.trace, device, resolve
         if config is None:
             choice = dispatch.decide(call, device._record)

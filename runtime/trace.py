@@ -1,6 +1,7 @@
 """A kernel traced for one signature, and all that is derived from it. It holds no user code."""
 
 import hashlib
+import weakref
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,10 @@ from tilecl.dsl.errors import ArgumentError, IllegalConfig
 from tilecl.dsl.fingerprint import Fingerprint
 from tilecl.dsl.language.specs import Traced
 from tilecl.dsl.listing import listing
-from tilecl.dsl.schedule.space import Space
+from tilecl.dsl.schedule.space import Space, space_of
 from tilecl.dsl.target import Target
 from tilecl.runtime.bounded import Lru
+from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.keys import plain
 from tilecl.runtime.store.records import Config, WorkloadKey
 from tilecl.runtime.tensors.layout import Layout
@@ -38,6 +40,11 @@ class Trace:
         )
         self._spaces: Lru[Space] = Lru(8)
         self._compiled: Lru[Compiled] = Lru(8)
+        #: What has been built of it, which goes when it goes.
+        self.executables: Lru[Executable] = Lru(16)
+        self.table_bytes = sum(len(buffer.data) for buffer in program.buffers)
+        if self.table_bytes:  # the compiler's cache of spaces would keep the tables
+            weakref.finalize(self, space_of.cache_clear)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Trace, (self._traced, self._fingerprint)
@@ -48,6 +55,12 @@ class Trace:
         digest = hashlib.sha256(listing(self.program).encode())
         layouts = [(b.dtype, b.shape, b.strides) for b in self.program.buffers]
         digest.update(repr((self.program.name, layouts, self.returns, self.results)).encode())
+        digest.update(self.tables_digest)
+        return digest.digest()
+
+    @cached_property
+    def tables_digest(self) -> bytes:
+        digest = hashlib.sha256()
         for buffer in self.program.buffers:
             digest.update(buffer.data)
         return digest.digest()
@@ -57,7 +70,7 @@ class Trace:
         return WorkloadKey(found.hash, self.program.name, found.family, found.extents, signature)
 
     def space(self, limits: Target) -> Space:
-        return self._spaces.get(limits, lambda: Space(self.program, limits))
+        return self._spaces.get(limits, lambda: space_of(self.program, limits))
 
     def compile(self, limits: Target, config: Config, misaligned: frozenset[int]) -> Compiled:
         key = limits, frozenset(config.items()), misaligned

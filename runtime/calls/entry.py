@@ -2,38 +2,42 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import Any
 
 from tilecl.dsl.errors import KernelError
-from tilecl.runtime import dispatch, scope
+from tilecl.runtime import dispatch, scope, tables
+from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls import outputs, running
 from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.calls.warm import DECLINED, Warm
 from tilecl.runtime.device import Device, check_process
 from tilecl.runtime.executable import Executable
-from tilecl.runtime.signatures.keys import key_of
+from tilecl.runtime.signatures.keys import key_of, mapped
 from tilecl.runtime.tensors.tensor import Tensor
 
 _WARM_ENTRIES = 4096
 
-_answers, _scope = dispatch.answers, scope.current.get
+_scope = scope.current.get
 
 
 class Entry(ABC):
-    #: The parameters whose values are not in the signature, each with its position if it has one.
-    _live: tuple[tuple[str, int | None], ...] = ()
+    #: The parameters whose values are not in the signature: each one's name, its position if it
+    #: has one, and whether it may be given by keyword.
+    _live: tuple[tuple[str, int | None, bool], ...] = ()
+
+    def __init__(self) -> None:
+        self._warm: Lru[Warm] = Lru(_WARM_ENTRIES)
 
     def __call__(self, /, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         leaves: list[Any] = []
         values = [out, *args, *kwargs.values()] if kwargs else [out, *args]
         numbers = self._lift(values, len(args), kwargs) if self._live else None
-        key = self, _scope().token, key_of(values, leaves), *kwargs
-        warm = _answers.warm.get(key)
+        key = _scope().token, key_of(values, leaves), *kwargs
+        warm = self._warm.peek(key)
         if warm is not None and (result := warm.run(leaves, numbers)) is not DECLINED:
             return result
         try:
-            return self._cold(key, args, kwargs, out)
+            return self._cold(key, leaves, args, kwargs, out)
         except KernelError as error:
             raise error.with_traceback(None) from error.__cause__
 
@@ -51,17 +55,27 @@ class Entry(ABC):
     def _lift(self, values: list[Any], count: int, kwargs: dict[str, Any]) -> dict[str, Any]:
         """Take the run-time scalars out of a key's values, leaving their types."""
         numbers = {}
-        for name, position in self._live:
+        for name, position, named in self._live:
             if position is None or position >= count:
-                if name not in kwargs:
+                if not named or name not in kwargs:
                     continue
                 position = count + list(kwargs).index(name)
             numbers[name] = values[1 + position]
             values[1 + position] = type(numbers[name])
         return numbers
 
-    def _cold(self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any) -> Any:
-        table = _answers.warm
+    def _cold(
+        self,
+        key: Hashable,
+        leaves: list[Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        out: Any,
+    ) -> Any:
+        epoch = dispatch.answers.epoch
+        on_device = bool(leaves) and all(type(leaf) is Tensor for leaf in leaves)
+        if on_device:  # one tensor may be given twice, and each place must be told from the other
+            args, kwargs = mapped(_own_view, (args, kwargs))
         call = self._resolve(args, kwargs)
         check_process()
         targets = outputs.targets(call.trace, out)
@@ -69,35 +83,33 @@ class Entry(ABC):
         for listener in _scope().listeners:
             listener(call)
         results = running.launch(call, device, targets, lambda u: self._build(call, device, u))
-        if warm := self._warmed(call, device, args, kwargs, out):
-            if len(table) >= _WARM_ENTRIES:
-                with suppress(KeyError, RuntimeError):  # another thread has changed the table
-                    del table[next(iter(table))]
-            table[key] = warm
+        if on_device and (warm := self._warmed(call, device, args, kwargs, out)):
+            warm.epoch = epoch
+            self._warm.put(key, warm)
+            tables.note_user(call.trace, self._warm)
         return outputs.returned(call, out, results)
 
     def _warmed(
         self, call: Call, device: Device, args: tuple[Any, ...], kwargs: dict[str, Any], out: Any
     ) -> Warm | None:
         """The warm form of a call, if its key says all: it takes and fills plain tensors."""
-        trace = call.trace
-        given = [] if out is None else outputs.entries(trace, out)
-        # A key lists the tensors as they were written: by position, then by keyword.
-        rank = {name: at for at, name in enumerate(kwargs)}
-        written = sorted(range(len(call.inputs)), key=lambda at: rank.get(call.names[at], -1))
-        expected = [*given, *(call.inputs[at] for at in written)]
+        given = [] if out is None else outputs.entries(call.trace, out)
         leaves: list[Any] = []
         values = [out, *args, *kwargs.values()]
         numbers = self._lift(values, len(args), kwargs)
         key_of(values, leaves)
+        places = {id(leaf): at for at, leaf in enumerate(leaves[len(given) :])}
+        order = [places.get(id(found), -1) for found in call.inputs]
         if (
-            not leaves
-            or list(map(id, leaves)) != list(map(id, expected))
-            or not all(type(leaf) is Tensor and leaf.device is device for leaf in leaves)
-            or not all(tensor._layout.contiguous for tensor in given)
+            sorted(order) != list(range(len(leaves) - len(given)))
+            or not all(type(tensor) is Tensor and tensor._layout.contiguous for tensor in given)
+            or not all(leaf.device is device for leaf in leaves)
         ):
             return None
         offsets = [*call.offsets, *(tensor._offset for tensor in given)]
-        executable = self._build(call, device, misaligned(trace, offsets))
-        order = sorted(range(len(written)), key=written.__getitem__)
+        executable = self._build(call, device, misaligned(call.trace, offsets))
         return Warm(call, executable, order, list(numbers), allocate=out is None)
+
+
+def _own_view(value: object) -> object:
+    return value._view(value._layout) if type(value) is Tensor else value

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilecl.runtime.calls.call import Call
+from tilecl.runtime.dispatch import answers
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.scalars import scalar_value
 from tilecl.runtime.tensors import copying
@@ -30,8 +31,10 @@ class Warm:
         "_returns",
         "_run",
         "_scalars",
+        "_trace",
         "_views",
         "_watch",
+        "epoch",
     )
 
     def __init__(
@@ -44,7 +47,9 @@ class Warm:
         trace, count = call.trace, len(call.trace.results)
         self._device, self._run = executable.device, executable.run
         self._allocate = executable.device._pool.allocate
-        self._watch = call.watch or None
+        self._trace, self._watch = trace, call.watch or None
+        #: It holds while this is `answers.epoch`.
+        self.epoch: object = None
         self._returns, self._count = trace.returns, count
         #: The results to allocate: each layout, its bytes, and the key of such a tensor.
         self._new = [
@@ -70,7 +75,7 @@ class Warm:
         ]
 
     def run(self, leaves: list[Tensor], numbers: Any) -> Any:
-        if self._watch is not None and self._watch.moved():
+        if self.epoch is not answers.epoch or (self._watch is not None and self._watch.moved()):
             return DECLINED
         for layout, size, key in self._new:
             leaves.insert(0, Tensor(self._device, self._allocate(size), layout, 0, key))

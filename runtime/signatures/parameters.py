@@ -4,6 +4,8 @@ import inspect
 import reprlib
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import is_not
+from types import FunctionType
 from typing import Any
 
 from tilecl.dsl.errors import ArgumentError, KernelError
@@ -26,6 +28,8 @@ class Parameters:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.name = name
         self.signature = inspect.signature(function)
+        self._function = inspect.unwrap(function)
+        self._source = _source(self._function)
         self.position = definition(function)
         for reserved in _RESERVED:
             if reserved in self.signature.parameters:
@@ -34,6 +38,11 @@ class Parameters:
                     "Give the parameter another name.",
                     self.position,
                 )
+
+    def edited(self) -> bool:
+        """Whether the function has been given other code or other defaults since."""
+        now = _source(self._function)
+        return len(now) != len(self._source) or any(map(is_not, now, self._source))
 
     def match(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         """The value of every parameter, in order."""
@@ -48,6 +57,12 @@ class Parameters:
     def apply(self, function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
         bound = inspect.BoundArguments(self.signature, arguments)
         return function(*bound.args, **bound.kwargs)
+
+
+def _source(function: object) -> tuple[object, ...]:
+    if not isinstance(function, FunctionType):
+        return ()
+    return function.__code__, function.__defaults__, *(function.__kwdefaults__ or {}).values()
 
 
 @dataclass(frozen=True)

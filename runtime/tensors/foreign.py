@@ -73,7 +73,7 @@ def is_array(value: object) -> bool:
     """Whether `value` is an array or a stand-in for one. NumPy's scalars are numbers."""
     if type(value) in (tuple, list) or isinstance(value, int | float | np.generic | type | None):
         return False
-    return _has_values(value) or (hasattr(value, "shape") and hasattr(value, "dtype"))
+    return _has_values(value) or (_has(value, "shape") and _has(value, "dtype"))
 
 
 def adopt(name: str, value: Any, *, values: bool = True) -> Input:
@@ -134,7 +134,15 @@ def note_written(tensors: Iterable[object]) -> None:
 
 
 def _has_values(value: object) -> bool:
-    return any(hasattr(type(value), p) or hasattr(value, p) for p in _PROTOCOLS)
+    return any(hasattr(type(value), p) or _has(value, p) for p in _PROTOCOLS)
+
+
+def _has(value: object, name: str) -> bool:
+    """A dict that serves its items as attributes may answer None, or raise a `KeyError`."""
+    try:
+        return getattr(value, name, None) is not None
+    except KeyError:
+        return False
 
 
 def _dtype(name: str, dtype: Any) -> str:

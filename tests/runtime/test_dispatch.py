@@ -123,3 +123,40 @@ def test_the_debug_variable_shows_the_config_then_the_source_then_the_ir(level):
     said = python("double(ramp())", TILECL_DEBUG=str(level))
     shown = [text in said for text in ("default config, as", "__kernel", "argument x: float32[16]")]
     assert shown == [n < level for n in range(3)]
+
+
+def transposing(names):
+    """One kernel, with these names for its two tile axes and its two spans."""
+    source = """
+def turned(x):
+    y = tl.empty(x.shape[1::-1], x.dtype)
+    for {0}, {1} in tl.tile(y.shape):
+        {2}, {3} = tl.span(x.shape[2:])
+        y[{0}, {1}] = tl.sum(x[{1}, {0}, {2}, {3}], ({2}, {3}))
+    return y
+"""
+    scope = {"tl": tl}
+    exec(source.format(*names), scope)
+    return tl.kernel(scope["turned"])
+
+
+def by_names(i, j, k, m):
+    knobs = {f"item.{i}": 2, f"item.{j}": 1, f"unroll.{k}": 2, f"unroll.{m}": 1}
+    knobs |= {"collapse": "none", "vector.axis": m, "serial.axis": j}
+    return {f"loop0.{knob}": value for knob, value in knobs.items()}
+
+
+@pytest.mark.parametrize("names", ["jimk", "jkmi", "abcd"])
+@pytest.mark.parametrize(("rows", "origin"), [(32, "tuned"), (48, "nearest")])
+def test_a_stored_config_follows_each_axis_whatever_its_name(names, rows, origin):
+    tuned = transposing("ijkm").workload(np.ones((32, 8, 4, 8), "float32"))
+    store(tuned, tuned.space.fit(by_names(*"ijkm")))
+    prepared = transposing(names).prepare(np.ones((rows, 8, 4, 8), "float32"))
+    assert prepared.origin == origin and prepared.config.items() >= by_names(*names).items()
+
+
+def test_a_stored_config_whose_knobs_were_sorted_goes_by_names():
+    tuned = transposing("jimk").workload(np.ones((32, 8, 4, 8), "float32"))
+    config = tuned.space.fit(by_names(*"jimk"))
+    store(tuned, dict(sorted(config.items())))
+    assert tuned.prepare().config == config

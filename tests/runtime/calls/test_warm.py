@@ -17,7 +17,7 @@ from tests.runtime.kernels import (
     record_sources,
     sum_and_difference,
 )
-from tilecl.runtime import dispatch
+from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls import entry
 
 assert_equal = np.testing.assert_array_equal
@@ -50,6 +50,29 @@ def test_tensors_keep_their_places_when_named_or_repeated(cold_calls):
     assert len(cold_calls) == 3
 
 
+def minus(a, b):
+    y = tl.empty(a.shape, a.dtype)
+    for i in tl.tile(len(a)):
+        y[i] = a[i] - b[i]
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [
+        (lambda a, **rest: minus(a, rest["b"]), lambda a, b: {"a": a, "b": b}),
+        (lambda a, **rest: minus(a, rest["b"]), lambda a, b: {"b": b, "a": a}),
+        (lambda **rest: minus(rest["a"], rest["rest"]), lambda a, b: {"a": a, "rest": b}),
+        (lambda a, more: minus(a, more["b"][0]), lambda a, b: {"more": {"b": [b]}, "a": a}),
+    ],
+)
+def test_a_first_call_with_one_tensor_twice_swaps_none_later(function, arguments, cold_calls):
+    kernel, a, b = tl.kernel(function), tl.tensor(ramp()), tl.tensor(3 * ramp())
+    kernel(**arguments(a, a))
+    assert_equal(kernel(**arguments(a, b)), -2 * ramp())
+    assert len(cold_calls) == 1
+
+
 def test_a_scalar_changes_without_leaving_the_warm_path(cold_calls):
     y, x = tl.tensor(0 * ramp()), tl.tensor(ramp())
     for alpha in 1.0, 2.0, 4.0:
@@ -61,14 +84,14 @@ def test_a_scalar_changes_without_leaving_the_warm_path(cold_calls):
 
 
 def test_a_sliding_view_builds_two_programs_and_fills_no_cache(monkeypatch):
-    monkeypatch.setattr(entry, "_WARM_ENTRIES", 8)
+    monkeypatch.setattr(doubled_window, "_warm", Lru(8))
     sources, x = record_sources(monkeypatch), tl.tensor(ramp(80))
     with tl.capture() as workloads:
         for start in [*range(40), *range(39, 30, -1)]:
             assert_equal(doubled_window(x, start), 2 * ramp(80)[start : start + 16])
             assert_equal(doubled_window(x[1:65], start), 2 * ramp(80)[start + 1 : start + 17])
     assert len(sources) <= 2 and len(workloads) == 2
-    assert len(dispatch.answers.warm) <= 8
+    assert len(doubled_window._warm) <= 8
 
 
 def test_no_cache_keeps_a_tensor_alive():

@@ -138,7 +138,7 @@ def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
     winner = reader.lookup(record, key)
     if winner is None:
         return _default(trace, record)
-    stale = winner.stale(VERSION, record.driver)
+    stale = winner.stale(VERSION, record)
     alike = [n == 1 for n in winner.key.extents] == [n == 1 for n in key.extents]
     config = by_role(winner.config, space.knobs) if alike else dict(winner.config)
     if winner.key.hash != key.hash:

@@ -127,7 +127,7 @@ class Entry:
         return sorted(kin, key=lambda winner: distance(key, winner.key))[:_NEAREST_SHAPES]
 
     def _fresh(self, winner: Winner) -> bool:
-        return not winner.stale(VERSION, self.device.driver)
+        return not winner.stale(VERSION, self.device)
 
     def _forced(self) -> bool:
         return self.campaign.force and self.place not in self.campaign.begun

@@ -73,6 +73,10 @@ class Database:
             found = query(f"SELECT {rows.DEVICE}, d.driver FROM devices d", {})
             return sorted((rows.device(*row) for row in found), key=lambda d: (d.name, d.id))
 
+    def last_tuned(self, device: DeviceRecord) -> int:
+        with self._reading() as query:
+            return queries.last_tuned(query, device.id)
+
     def winner(self, device: DeviceRecord, key: WorkloadKey) -> Winner | None:
         with self._reading() as query:
             return queries.winner(query, device.id, key.hash)
@@ -100,7 +104,7 @@ class Database:
         `beaten`: one that lost to it side by side. Its effort is recorded in any case. `source`
         is its OpenCL C, for the report.
         """
-        now = Versions(winner.compiler, {winner.device.id: winner.device.driver})
+        now = Versions(winner.compiler, [winner.device])
         with self._writing() as connection:
             stored = queries.winner(engines.query(connection), winner.device.id, winner.key.hash)
             best = keep(stored, winner, now, beaten)
@@ -259,7 +263,7 @@ def _order(winner: Winner) -> tuple[object, ...]:
 
 def _differ(a: Winner, b: Winner) -> bool:
     """Whether they differ in more than effort."""
-    return (a.config, a.time_us) != (b.config, b.time_us) or a.stale(b.compiler, b.device.driver)
+    return (a.config, a.time_us) != (b.config, b.time_us) or a.stale(b.compiler, b.device)
 
 
 def _with_trials(query: Query, row: rows.Row) -> Search:

@@ -1,7 +1,7 @@
 """The look-ups that dispatch needs, in SQL that both SQLite and PostgreSQL take."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from tilecl.runtime.store import rows
 from tilecl.runtime.store.faults import DAMAGED, fault
 from tilecl.runtime.store.location import File, Location
-from tilecl.runtime.store.records import Winner, WorkloadKey
+from tilecl.runtime.store.records import DeviceRecord, Winner, WorkloadKey
 
 #: The version of the schema that this release writes.
 FORMAT = 1
@@ -45,6 +45,25 @@ def has_schema(query: Query, location: Location) -> bool:
         case [int(version)] if version > 0:
             return True
     raise fault(location, DAMAGED, "its schema has no version")
+
+
+def ids(query: Query, device: DeviceRecord) -> Iterator[str]:
+    """The device's id, then those that its other drivers gave it, the last to be tuned first."""
+    yield device.id
+    alike = (
+        f"SELECT {rows.DEVICE}, d.driver FROM devices d WHERE d.id <> :id "
+        "AND d.platform = :platform AND d.compute_units = :units"
+    )
+    facts = {"id": device.id, "platform": device.platform, "units": int(device.compute_units)}
+    others = [rows.device(*row) for row in query(alike, facts)]
+    same = [other.id for other in others if other.model == device.model]
+    yield from sorted(same, key=lambda other: -last_tuned(query, other)) if same[1:] else same
+
+
+def last_tuned(query: Query, device: str) -> int:
+    """When a winner of this device was last found, or 0."""
+    sql = "SELECT tuned_at FROM winners WHERE device = :device ORDER BY tuned_at DESC LIMIT 1"
+    return max((t for (t,) in query(sql, {"device": device}) if isinstance(t, int)), default=0)
 
 
 def winner(query: Query, device: str, digest: str) -> Winner | None:

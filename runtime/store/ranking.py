@@ -1,9 +1,9 @@
 """Decides which of two winners of one workload the database keeps."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from tilecl.runtime.store.records import Config, Winner
+from tilecl.runtime.store.records import Config, DeviceRecord, Winner
 
 
 @dataclass(frozen=True)
@@ -11,12 +11,14 @@ class Versions:
     """What counts as fresh: this compiler, and the driver of each device that is at hand."""
 
     compiler: str
-    #: By the device's id. A winner of any other device is judged by its compiler alone.
-    drivers: Mapping[str, str] = field(default_factory=dict)
+    #: Best first. A winner of any other model is judged by its compiler alone.
+    devices: Sequence[DeviceRecord] = ()
 
     def stale(self, winner: Winner) -> bool:
-        driver = self.drivers.get(winner.device.id, winner.device.driver)
-        return winner.stale(self.compiler, driver)
+        own = winner.device
+        present = [device for device in self.devices if device.model == own.model]
+        device = max(present, key=lambda device: device.id == own.id, default=own)
+        return winner.stale(self.compiler, device)
 
 
 def keep(stored: Winner | None, new: Winner, now: Versions, beaten: Config | None = None) -> Winner:
@@ -26,7 +28,7 @@ def keep(stored: Winner | None, new: Winner, now: Versions, beaten: Config | Non
     """
     if stored is None:
         return new
-    if new.stale(stored.compiler, stored.device.driver):
+    if new.stale(stored.compiler, stored.device):
         # Times from different compilers or drivers do not compare.
         return max(stored, new, key=lambda winner: (not now.stale(winner), winner.tuned_at))
     outran = stored.config == beaten and new.config != beaten

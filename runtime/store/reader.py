@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from tilecl.dsl.errors import StoreError
@@ -38,11 +39,11 @@ def lookup(device: DeviceRecord, key: WorkloadKey) -> Winner | None:
 
 
 def exact(device: DeviceRecord, key: WorkloadKey) -> Winner | None:
-    """The workload's own winner: the user's, else the packaged one."""
+    """The workload's own winner: the user's, else the packaged one. It may be another driver's."""
 
     def ask(query: Query) -> list[Winner]:
-        winner = queries.winner(query, device.id, key.hash)
-        return [winner] if winner else []
+        found = (queries.winner(query, owner, key.hash) for owner in queries.ids(query, device))
+        return list(islice(filter(None, found), 1))
 
     return _remembered.get((device.id, key.hash)) or next(_ask_each(None, ask), None)
 
@@ -58,7 +59,12 @@ def nearest(
             if (owner, winner.key.family) == (device.id, key.family)
             and len(winner.key.extents) == len(key.extents)
         ]
-    found += _ask_each(db, lambda query: queries.nearest(query, device.id, key, count))
+
+    def ask(query: Query) -> list[Winner]:
+        owners = queries.ids(query, device)
+        return [winner for owner in owners for winner in queries.nearest(query, owner, key, count)]
+
+    found += _ask_each(db, ask)
     by_shape: dict[tuple[int, ...], Winner] = {}
     for winner in found:
         by_shape.setdefault(winner.key.extents, winner)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import time
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,13 @@ Config = dict[str, int | str]
 
 #: The status of a trial whose output was right and whose time counts.
 OK = "ok"
+
+#: The parts of a device's name that depend on its driver: Arm's, Intel's and Mesa's.
+_DRIVERS_NAME = re.compile(
+    r" (MC\d+|r\d+p\d+)\b|(?<!\(R\) Graphics) \[0x[0-9a-f]+\]|LLVM [\d.]+|, DRM [^)]*"
+)
+#: The same for its OpenCL C version: the number, and a Mali's build. An Adreno's model remains.
+_DRIVERS_VERSION = re.compile(r"^OpenCL C \d+\.\d+|\bv\d+\.\S+")
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,13 @@ class DeviceRecord:
         """The device's key in every database, so the recipe can never change."""
         identity = [self.platform, self.vendor, self.name, self.c_version, int(self.compute_units)]
         return hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+
+    @cached_property
+    def model(self) -> tuple[object, ...]:
+        """Equal for the same hardware under two releases of a driver, though `id` may differ."""
+        name = _DRIVERS_NAME.sub("", self.name).replace("Mali-LODX", "Mali-G610")
+        version = _DRIVERS_VERSION.sub("", self.c_version).strip()
+        return self.platform, self.vendor, name, version, self.compute_units
 
 
 @dataclass(frozen=True)
@@ -64,9 +79,10 @@ class Winner:
     #: Seconds since 1970.
     tuned_at: int = field(default_factory=lambda: int(time.time()))
 
-    def stale(self, compiler: str, driver: str) -> bool:
-        """Whether it was tuned with a compiler or a driver other than these."""
-        return (self.compiler, self.device.driver) != (compiler, driver)
+    def stale(self, compiler: str, device: DeviceRecord) -> bool:
+        """Whether it was tuned with another compiler, or another driver than this device has."""
+        ours = self.compiler, self.device.id, self.device.driver
+        return ours != (compiler, device.id, device.driver)
 
     @property
     def speedup(self) -> float:

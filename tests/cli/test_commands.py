@@ -155,6 +155,19 @@ def test_show_and_export_serve_a_device_that_only_the_database_knows(cli):
     assert "give more of the name" in cli("show pool.toml --device acme", status=2).err
 
 
+def test_a_stored_device_is_named_exactly_and_stands_for_its_latest_driver(cli):
+    old, new = (replace(GPU, name="Mali-G52", c_version=f"OpenCL C 2.0 v1.r{n}p0") for n in (9, 8))
+    shorter = replace(GPU, name=tl.devices()[0].name[:-1].strip())
+    fill(
+        "results.db",
+        [winner(device=old), winner(device=new, tuned_at=2000), winner(device=shorter)],
+    )
+    for name, meant in ("mali", new), (shorter.name, shorter):
+        cli("export pool.toml -o kernels --device", name)
+        exported = json.loads(Path("kernels/manifest.json").read_text())["device"]
+        assert (exported["name"], exported["c_version"]) == (meant.name, meant.c_version)
+
+
 def test_show_and_export_follow_the_device_that_a_script_chose(cli):
     elsewhere = """
 import dataclasses

@@ -31,7 +31,7 @@ class Entry:
             self.search = search
 
     def _rank(self, search: Search) -> tuple[bool, int]:
-        stale = self.winner is not None and self.winner.stale(search.compiler, search.device.driver)
+        stale = self.winner is not None and self.winner.stale(search.compiler, search.device)
         return not stale, len(search.trials)
 
 

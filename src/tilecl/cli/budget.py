@@ -40,7 +40,7 @@ def measured(
     record = device._record
     workloads = {layer.workload._key.hash: layer.workload for layer in model.layers}
     stored = {key: database.winner(record, workload._key) for key, workload in workloads.items()}
-    fresh = {key: w for key, w in stored.items() if w and not w.stale(VERSION, record.driver)}
+    fresh = {key: w for key, w in stored.items() if w and not w.stale(VERSION, record)}
     times = {key: winner.default_time_us for key, winner in fresh.items()}
     if unknown := [key for key in workloads if key not in times]:
         with tl.untuned():

@@ -125,9 +125,7 @@ def _winners(database: Database, device: str | None) -> list[Winner]:
 
 
 def _versions() -> Versions:
-    # The best device comes first, and wins where two drivers serve one device.
-    records = [device._record for device in reversed(tl.devices())]
-    return Versions(VERSION, {record.id: record.driver for record in records})
+    return Versions(VERSION, [device._record for device in tl.devices()])
 
 
 def _entry(winner: Winner, now: Versions) -> dict[str, object]:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -80,27 +81,27 @@ def read(
 
 
 def any_device(context: typer.Context, name: str | None) -> DeviceRecord:
-    """A device that is present, else one that the user's or the packaged database knows."""
+    """A device that is present, else one that the user's or the packaged database knows.
+
+    A stored device's exact name beats the longer name of a present one.
+    """
+    wanted = os.environ.get("TILECL_DEVICE", "") if name is None else name
     try:
-        return (use_device(context, name) or find())._record
+        present = find(name)
     except tl.DeviceError as absent:
-        wanted = os.environ.get("TILECL_DEVICE", "") if name is None else name
         if not wanted.strip():
             raise
-        known: dict[str, DeviceRecord] = {}
-        for location in filter(None, (packaged(), locate())):
-            with Database(location) as database:
-                known.update({record.id: record for record in database.devices()})
-        match _named(wanted, list(known.values())):
-            case [record]:
-                return record
-            case []:
-                stored = f" The databases know {_listed(list(known.values()))}." if known else ""
-                raise tl.DeviceError(f"{absent}{stored}") from None
-            case several:
-                raise tl.DeviceError(
-                    f"{wanted!r} matches {_listed(several)}: give more of the name, or the id"
-                ) from None
+        known = _known()
+        if named := _named(wanted, known):
+            return _one_model(wanted, named)
+        stored = f" The databases know {_listed(known)}." if known else ""
+        raise tl.DeviceError(f"{absent}{stored}") from None
+    text, longer = wanted.strip().casefold(), present.name.casefold()
+    if text and text != longer and text in longer:
+        with suppress(tl.StoreError):  # calls will warn of it
+            if exact := [record for record in _known() if record.name.casefold() == text]:
+                return _one_model(wanted, exact)
+    return (use_device(context, name) or present)._record
 
 
 def stored_devices(database: Database, name: str | None) -> list[DeviceRecord]:
@@ -116,7 +117,25 @@ def stored_devices(database: Database, name: str | None) -> list[DeviceRecord]:
         raise tl.DeviceError(
             f"--device {name!r} matches no device; the database knows {_listed(known) or 'none'}"
         ) from None
-    return [record for record in known if record.id == present.id]
+    return [record for record in known if record.model == present.model]
+
+
+def _known() -> list[DeviceRecord]:
+    """The devices of both databases, the last to be tuned first."""
+    known: dict[str, tuple[int, DeviceRecord]] = {}
+    for location in filter(None, (packaged(), locate())):
+        with Database(location) as database:
+            known |= {each.id: (database.last_tuned(each), each) for each in database.devices()}
+    return [record for _, record in sorted(known.values(), key=lambda entry: -entry[0])]
+
+
+def _one_model(name: str, records: Sequence[DeviceRecord]) -> DeviceRecord:
+    """The first of the records, if they differ only in their drivers."""
+    if len({record.model for record in records}) > 1:
+        raise tl.DeviceError(
+            f"{name!r} matches {_listed(records)}: give more of the name, or the id"
+        )
+    return records[0]
 
 
 def _named(name: str, records: Sequence[DeviceRecord]) -> list[DeviceRecord]:

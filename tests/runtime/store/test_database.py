@@ -69,7 +69,7 @@ def test_an_import_replaces_only_slower_and_stale_winners(database):
         winner(4, time_us=1.0, compiler="0", tuned_at=2000),
         winner(5, time_us=1.0, device=NEW_DRIVER, tuned_at=2000),
     ]
-    merged = database.merge(better + worse, Versions("1", {GPU.id: GPU.driver}))
+    merged = database.merge(better + worse, Versions("1", [GPU]))
     assert merged == Merged(added=1, replaced=2, kept=3)
     assert database.winners() == [winner(1), *better[:2], winner(4), winner(5), better[2]]
 
@@ -112,7 +112,7 @@ def test_prune_deletes_trials_and_only_stale_winners_on_request(database):
     fill(database.location, stale + fresh)
     search = database.begin_search(GPU, key(1), "1")
     database.add_trials(search, TRIALS)
-    now = Versions("1", {GPU.id: GPU.driver})
+    now = Versions("1", [GPU])
     assert database.prunable(now).winners == stale
     pruned = database.prune()
     assert (pruned.searches, pruned.trials, pruned.winners) == (1, 3, [])

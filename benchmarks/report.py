@@ -116,11 +116,15 @@ def _memory(run: Run) -> str:
     return text
 
 
+def lost(lines: Sequence[Line], below: float = 1) -> list[Line]:
+    """Those whose speed over the best peer, as it is shown, is less than `below`."""
+    return [line for line in suite(lines, *TUNED_SUITES) if round(line.over_peer() or 1, 2) < below]
+
+
 def losses(lines: Sequence[Line], below: float = 1) -> str:
-    lost = [line for line in suite(lines, *TUNED_SUITES) if round(line.over_peer() or 1, 2) < below]
     rows = [
         [line.name, _NAMES[line.best_peer], TIMES.format(line.over_peer())]
-        for line in sorted(lost, key=Line.over_peer)
+        for line in sorted(lost(lines, below), key=Line.over_peer)
     ]
     return markdown_table(["Workload", "Faster peer", "tilecl's speed over it"], rows)
 

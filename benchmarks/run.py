@@ -131,7 +131,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = _parser()
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
     path = options.folder.absolute() / "results.json"
     os.environ.update(TILECL_PACKAGED_DB="0", TILECL_DB=str(path.with_name("default.db")))
     device = hardware.chosen()

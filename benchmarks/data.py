@@ -67,14 +67,14 @@ def expect(case: Case) -> Expected:
     """What the interpreter gives at the result's corners and borders, and at random places."""
     workload, contents = case.workload(), blocks(case)
     # The program's arguments are views of the inputs.
-    views = [partial(_read, contents[view._source], view) for view in workload._call.operands]
+    views = [partial(_read, contents[view.source], view) for view in workload._call.operands]
     [sample] = interpret_sample(workload._program, views, workload._scalars, SAMPLE).values()
     chosen = np.linspace(0, len(sample.positions) - 1, SAMPLE).round().astype(int)
     return Expected(sample.positions[chosen], sample.values[chosen].astype(case.output.dtype))
 
 
 def _read(block: np.ndarray, view, positions: np.ndarray) -> np.ndarray:
-    if not view._layout.contiguous:
-        indices = np.unravel_index(np.ravel(positions), view.shape)
-        positions = np.dot(view._layout.strides, indices).reshape(np.shape(positions))
-    return block[(positions + view._offset) % len(block)]
+    if not view.layout.contiguous:
+        indices = np.unravel_index(np.ravel(positions), view.layout.shape)
+        positions = np.dot(view.layout.strides, indices).reshape(np.shape(positions))
+    return block[(positions + view.offset) % len(block)]

@@ -6,6 +6,7 @@ import functools
 from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -22,7 +23,7 @@ from tilecl.runtime.signatures.parameters import Described, Parameters
 from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
-from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.tensors.operand import Operand, Selection
 from tilecl.runtime.trace import Trace
 from tilecl.runtime.tracer import Tracer
 from tilecl.runtime.workload import Workload
@@ -32,17 +33,27 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
+class Invocation:
+    """The runtime's side of a `Bound`: a kernel with its arguments."""
+
+    tracer: Tracer
+    #: By parameter: constants, with an `Operand` for a tensor and a `ScalarSpec` for a scalar.
+    arguments: dict[str, Any]
+    #: The key of `arguments`, as they were when they were bound.
+    signature: Hashable
+    operands: tuple[Selection, ...]
+    scalars: tuple[Number, ...]
+    scalar_names: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Bound:
     """A kernel with its arguments: what `kernel.bind` gives, and an op's body returns."""
 
-    _tracer: Tracer
-    #: By parameter: constants, with an `Operand` for a tensor and a `ScalarSpec` for a scalar.
-    _arguments: dict[str, Any]
-    #: Equal for the same kernel and signature.
-    _key: tuple[Tracer, Hashable]
-    _operands: tuple[Operand, ...]
-    _scalars: tuple[Number, ...]
-    _scalar_names: tuple[str, ...]
+    _invocation: Invocation
+
+
+invocation_of: Callable[[Bound], Invocation] = attrgetter("_invocation")
 
 
 @dataclass
@@ -58,7 +69,7 @@ class Inputs:
         self.found.append(foreign.adopt(name, array, values=self.values))
         self.layouts.append(foreign.layout_of(self.found[-1]))
         self.names.append(name)
-        return Operand(self.layouts[-1], len(self.found) - 1)
+        return Operand(Selection(len(self.found) - 1, self.layouts[-1]))
 
 
 def _brief_errors(method: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -116,11 +127,10 @@ class Definition(Entry):
         bound = self._bind(args, kwargs, values=False)[0]
         call = self._resolve(args, kwargs, values=False)
         state = call.watch.given().key()
-        resolve = functools.partial(self._resolve_like, call.detached(), bound._key, state)
+        key = bound.tracer, bound.signature
+        resolve = functools.partial(self._resolve_like, call.detached(), key, state)
         unaligned = misaligned(call.trace, call.offsets)
-        prepared = Prepared(call, unaligned, call.target(), config, resolve)
-        prepared._live = self._live
-        return prepared
+        return Prepared(call, unaligned, call.target(), config, resolve, self._live)
 
     def clear_cache(self) -> None:
         """Trace again at the next call: for a change that is not watched, as in a global list."""
@@ -136,7 +146,7 @@ class Definition(Entry):
     @abstractmethod
     def _take(
         self, arguments: dict[str, Any], inputs: Inputs
-    ) -> tuple[Bound, dict[str, Any], Watch]:
+    ) -> tuple[Invocation, dict[str, Any], Watch]:
         """The kernel to run, the arguments as it or the op sees them, and what the op names."""
 
     def _read_parameters(self) -> None:
@@ -150,7 +160,7 @@ class Definition(Entry):
 
     def _bind(
         self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool
-    ) -> tuple[Bound, Inputs, Described, Watch]:
+    ) -> tuple[Invocation, Inputs, Described, Watch]:
         inputs = Inputs(values)
         bound, arguments, watch = self._take(self._match(args, kwargs), inputs)
         return bound, inputs, Described(self._parameters, arguments), watch
@@ -158,10 +168,10 @@ class Definition(Entry):
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool = True) -> Call:
         bound, inputs, described, outer = self._bind(args, kwargs, values)
         writable = [
-            not (isinstance(inputs.found[view._source], np.ndarray) or view._layout.repeats)
-            for view in bound._operands
+            not (isinstance(inputs.found[view.source], np.ndarray) or view.layout.repeats)
+            for view in bound.operands
         ]
-        trace, inner = bound._tracer.trace(bound._key[1], bound._arguments, self.name, writable)
+        trace, inner = bound.tracer.trace(bound.signature, bound.arguments, self.name, writable)
         return _call(trace, bound, inputs, described, outer + inner)
 
     def _resolve_like(
@@ -177,13 +187,13 @@ class Definition(Entry):
         if only_tensors and not kwargs and not self._live:
             return model.on(args)
         bound, inputs, described, outer = self._bind(args, kwargs, values=True)
-        if bound._key != key:
+        if (bound.tracer, bound.signature) != key:
             same = ", with other quantization" if str(described) == model.signature else ""
             raise ArgumentError(
                 f"The arguments are ({described}){same}, but this was prepared for "
                 f"{self.name}({model.signature})."
             )
-        watch = (outer + bound._tracer.watch(bound._arguments)).given()
+        watch = (outer + bound.tracer.watch(bound.arguments)).given()
         if watch.key() != state and self._resolve(args, kwargs).trace.digest != model.trace.digest:
             raise ArgumentError(
                 f"Something that an argument holds or names has changed since {self.name}"
@@ -192,15 +202,17 @@ class Definition(Entry):
         return _call(model.trace, bound, inputs, described, watch)
 
 
-def _call(trace: Trace, bound: Bound, inputs: Inputs, described: Described, watch: Watch) -> Call:
+def _call(
+    trace: Trace, bound: Invocation, inputs: Inputs, described: Described, watch: Watch
+) -> Call:
     return Call(
         trace=trace,
         inputs=inputs.found,
         layouts=tuple(inputs.layouts),
         names=tuple(inputs.names),
-        operands=bound._operands,
-        scalars=bound._scalars,
-        scalar_names=bound._scalar_names,
+        operands=bound.operands,
+        scalars=bound.scalars,
+        scalar_names=bound.scalar_names,
         signature=described,
         watch=watch,
     )

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property, partial
 from numbers import Integral
-from weakref import WeakValueDictionary
+from operator import attrgetter
+from weakref import WeakSet
 
 from tilecl.dsl.errors import ArgumentError, DeviceError
 from tilecl.dsl.target import Target
@@ -28,7 +29,7 @@ class _Process:
         self.used = False
         self.forked = False
         self.found: list[Device] | None = None
-        self.by_queue: WeakValueDictionary[int, Device] = WeakValueDictionary()
+        self.alive: WeakSet[Device] = WeakSet()
 
     def after_fork(self) -> None:
         self.lock = threading.RLock()
@@ -52,13 +53,42 @@ def check_process() -> None:
         )
 
 
+class Connection:
+    """The runtime's side of a `Device`: its driver, its queue, and what is known of it."""
+
+    def __init__(self, driver: Driver, queue: Queue | None) -> None:
+        self.driver = driver
+        #: Its queue, if it has been given one or has needed one.
+        self.opened = queue
+        #: Tells it from every other that this process has had.
+        self.serial = next(_serials)
+
+    @property
+    def queue(self) -> Queue:
+        check_process()
+        if self.opened is None:
+            with _process.lock:
+                self.opened = self.opened or self.driver.open()
+        return self.opened
+
+    @cached_property
+    def record(self) -> DeviceRecord:
+        check_process()
+        return hardware.describe(self.driver.report, partial(hardware.builds, self.driver))
+
+    @property
+    def limits(self) -> Target:
+        return self.record.limits
+
+
 class Device:
     """An OpenCL device with one in-order queue. Get one from `devices` or `from_queue`."""
 
     def __init__(self, driver: Driver, queue: Queue | None = None) -> None:
-        self._driver, self._opened = driver, queue
-        self._serial = next(_serials)
+        self._connection = Connection(driver, queue)
         self.name: str = driver.report.name
+        with _process.lock:
+            _process.alive.add(self)
 
     @staticmethod
     def from_queue(queue: object) -> Device:
@@ -67,34 +97,40 @@ class Device:
         handle = local.check_queue(queue)
         with _process.lock:
             _process.used = True
-            device = _process.by_queue.get(handle) or Device(*local.adopt(handle))
-            _process.by_queue[handle] = device
-            return device
+            for device in _process.alive:
+                if (opened := connection_of(device).opened) and opened.handle == handle:
+                    return device
+            return Device(*local.adopt(handle))
 
     def __repr__(self) -> str:
         return f"<Device {self.name}>"
 
     @property
+    def _driver(self) -> Driver:
+        return self._connection.driver
+
+    @property
     def _queue(self) -> Queue:
-        check_process()
-        if self._opened is None:
-            with _process.lock:
-                self._opened = self._opened or self._driver.open()
-                _process.by_queue[self._opened.handle] = self
-        return self._opened
+        return self._connection.queue
 
     @property
     def _pool(self) -> Pool:
-        return self._queue.pool
+        return self._connection.queue.pool
 
-    @cached_property
+    @property
     def _record(self) -> DeviceRecord:
-        check_process()
-        return hardware.describe(self._driver.report, partial(hardware.builds, self._driver))
+        return self._connection.record
+
+    @_record.setter
+    def _record(self, record: DeviceRecord) -> None:
+        self._connection.record = record
 
     @property
     def _limits(self) -> Target:
-        return self._record.limits
+        return self._connection.limits
+
+
+connection_of: Callable[[Device], Connection] = attrgetter("_connection")
 
 
 def devices() -> list[Device]:
@@ -149,7 +185,7 @@ def use(device: Device | int | str | None) -> Iterator[Device]:
 def synchronize() -> None:
     """Wait until every call made so far has finished, on every device."""
     with _process.lock:
-        opened = list(_process.by_queue.values())
-    for device in opened:
-        device._queue.finish()
-        device._pool.trim()
+        opened = [each for each in map(connection_of, _process.alive) if each.opened]
+    for connection in opened:
+        connection.queue.finish()
+        connection.queue.pool.trim()

@@ -14,7 +14,7 @@ from tilecl.dsl.schedule.space import borrowed
 from tilecl.runtime import binding, scope
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.messages import log, warn
 from tilecl.runtime.programs import Rejected
@@ -88,6 +88,7 @@ def build(
     trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> tuple[Executable, Choice]:
     """The executable for a choice, or for the default if a stored config does not build."""
+    record = connection_of(device).record
 
     def built(config: Config) -> tuple[Executable, Choice]:
         key = device, frozenset(config.items()), misaligned
@@ -96,21 +97,21 @@ def build(
         return trace.executables.get(key, make), chosen
 
     if choice.origin == "default":
-        return binding.narrowing(trace.program, device._limits, choice.config, built)
+        return binding.narrowing(trace.program, record.limits, choice.config, built)
     try:
         return built(choice.config)
     except (IllegalConfig, Rejected) as error:
         if choice.winner is None:
             raise
-        fallback = _give_up(trace, device._record, error)
-    answers.choices.put((trace.digest, device._record), fallback)
+        fallback = _give_up(trace, record, error)
+    answers.choices.put((trace.digest, record), fallback)
     return build(trace, device, fallback, misaligned)
 
 
 def _executable(
     trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> Executable:
-    compiled = trace.compile(device._limits, choice.config, misaligned)
+    compiled = trace.compile(connection_of(device).limits, choice.config, misaligned)
     name = trace.program.name
     log.info("%s on %s: %s: %s", name, device.name, _reason(choice), choice.config)
     log.debug("%s: OpenCL C\n%s", name, compiled.source)

@@ -6,7 +6,7 @@ from typing import Any
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.ir import Program
 from tilecl.runtime import binding, programs
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.drivers.interface import Launcher, Queue
 
 
@@ -17,8 +17,9 @@ class Executable:
         #: and the offset of each given buffer, then the scalars.
         self.run: Callable[[list[Any]], object] = lambda values: None
         if compiled.launches:
-            launch = binding.bind(device._queue, programs.build(device, compiled), compiled)
-            self.run = _providing(device._queue, compiled, launch)
+            queue = connection_of(device).queue
+            launch = binding.bind(queue, programs.build(device, compiled), compiled)
+            self.run = _providing(queue, compiled, launch)
 
 
 def _providing(queue: Queue, compiled: Compiled, launch: Launcher) -> Callable[[list[Any]], object]:

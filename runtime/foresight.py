@@ -3,7 +3,7 @@
 from tilecl.dsl.compiled import Compiled
 from tilecl.runtime import dispatch, hardware
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.device import devices
+from tilecl.runtime.device import connection_of, devices
 from tilecl.runtime.store.records import DeviceRecord
 
 
@@ -16,8 +16,9 @@ def foresee(
     """
     choice = dispatch.decide(call, record)
     for device in () if record.limits.cpu else devices():
-        report = device._driver.report
-        if report.name == record.name and not report.nvidia and device._record == record:
+        connection = connection_of(device)
+        report = connection.driver.report
+        if report.name == record.name and not report.nvidia and connection.record == record:
             executable, choice = dispatch.build(call.trace, device, choice, misaligned)
             return choice, executable.compiled
     compiled = call.trace.compile(record.limits, choice.config, misaligned)

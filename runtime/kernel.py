@@ -10,12 +10,12 @@ from tilecl.dsl.errors import ArgumentError
 from tilecl.dsl.ir import Number
 from tilecl.dsl.language.scalars import scalar_parameters
 from tilecl.dsl.language.specs import ScalarSpec
-from tilecl.runtime.definition import Bound, Definition, Inputs
+from tilecl.runtime.definition import Bound, Definition, Inputs, Invocation
 from tilecl.runtime.signatures.keys import constant, key_of, mapped
 from tilecl.runtime.signatures.scalars import scalar_dtype, scalar_value
 from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors.foreign import is_array
-from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.tensors.operand import Operand, Selection, selection_of
 from tilecl.runtime.tracer import Tracer
 
 
@@ -28,7 +28,7 @@ class Kernel(Definition):
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Bound:
         """This kernel on these operands and constants, for an op's body to return."""
-        return self._take(self._match(args, kwargs), None)[0]
+        return Bound(self._take(self._match(args, kwargs), None)[0])
 
     def clear_cache(self) -> None:
         self._tracer.clear()
@@ -45,8 +45,8 @@ class Kernel(Definition):
 
     def _take(
         self, arguments: dict[str, Any], inputs: Inputs | None
-    ) -> tuple[Bound, dict[str, Any], Watch]:
-        operands: list[Operand] = []
+    ) -> tuple[Invocation, dict[str, Any], Watch]:
+        operands: list[Selection] = []
         scalars: list[Number] = []
         scalar_names: list[str] = []
 
@@ -68,7 +68,7 @@ class Kernel(Definition):
                     f"{name} is an array, but `bind` takes only the op's own tensors and views of "
                     "them. Name it in `tensors=`, or pass its values as a tuple."
                 )
-            operands.append(value)
+            operands.append(selection_of(value))
             return value
 
         live = {name for name, _, _ in self._live}
@@ -78,8 +78,8 @@ class Kernel(Definition):
             else mapped(partial(scalar if name in self._scalars else other, name), value)
             for name, value in arguments.items()
         }
-        key = self._tracer, key_of(taken.values(), [])
-        bound = Bound(
+        key = key_of(taken.values(), [])
+        bound = Invocation(
             self._tracer, taken, key, tuple(operands), tuple(scalars), tuple(scalar_names)
         )
         return bound, taken, Watch()

@@ -13,7 +13,7 @@ from tilecl.dsl.errors import ArgumentError, KernelError
 from tilecl.runtime import tables
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.definition import Bound, Definition, Inputs
+from tilecl.runtime.definition import Bound, Definition, Inputs, Invocation, invocation_of
 from tilecl.runtime.signatures.keys import constant, key_of, mapped, parts, plain
 from tilecl.runtime.signatures.reach import reach
 from tilecl.runtime.signatures.watch import Watch
@@ -32,7 +32,7 @@ class Op(Definition):
     ) -> None:
         super().__init__(function, name)
         self._tensors = frozenset([tensors] if isinstance(tensors, str) else tensors)
-        self._bounds: Lru[Bound] = Lru(1024)
+        self._bounds: Lru[Invocation] = Lru(1024)
         self._counters: set[str] = set()
         self._tracers: WeakKeyDictionary[Tracer, None] = WeakKeyDictionary()
         for unknown in sorted(self._tensors - self._parameters.signature.parameters.keys()):
@@ -55,7 +55,7 @@ class Op(Definition):
 
     def _take(
         self, arguments: dict[str, Any], inputs: Inputs
-    ) -> tuple[Bound, dict[str, Any], Watch]:
+    ) -> tuple[Invocation, dict[str, Any], Watch]:
         taken = {
             name: _tensors(name, value, inputs)
             if name in self._tensors
@@ -67,11 +67,11 @@ class Op(Definition):
         key = key_of(taken.values(), [])
         bound = self._bounds.peek((key, watched.key()))
         # A kept one holds the objects of an earlier call, which may have changed since.
-        if bound is None or bound._key[1] != key_of(bound._arguments.values(), []):
-            bound = self._body(taken)
+        if bound is None or bound.signature != key_of(bound.arguments.values(), []):
+            bound = invocation_of(self._body(taken))
             self._counters |= watched.counters()
             watched = watched.less(self._counters)
-            self._tracers[bound._tracer] = None
+            self._tracers[bound.tracer] = None
         return self._bounds.put((key, watched.key()), bound), taken, watched
 
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any], values: bool = True) -> Call:

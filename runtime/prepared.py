@@ -8,8 +8,8 @@ from tilecl.dsl.errors import ArgumentError
 from tilecl.runtime import dispatch
 from tilecl.runtime.calls import outputs
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.calls.entry import Entry
-from tilecl.runtime.device import Device
+from tilecl.runtime.calls.entry import Entry, Live
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.store.records import Config
 
@@ -26,13 +26,16 @@ class Prepared(Entry):
         device: Device,
         config: Mapping[str, Any] | None,
         resolve: Resolver,
+        live: Live = (),
     ) -> None:
         super().__init__()
+        self._live = live
+        record = connection_of(device).record
         self._trace, self._device, self._resolver = call.trace, device, resolve
         if config is None:
-            choice = dispatch.decide(call, device._record)
+            choice = dispatch.decide(call, record)
         else:
-            choice = dispatch.Choice(call.trace.accept(device._limits, config), "pinned")
+            choice = dispatch.Choice(call.trace.accept(record.limits, config), "pinned")
         executable, self._choice = dispatch.build(call.trace, device, choice, unaligned)
         self._compiled = executable.compiled
         # Held here so that it never has to be built again.

@@ -10,7 +10,7 @@ from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import hardware
 from tilecl.runtime.bounded import Lru
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.disk import cache_folder
 from tilecl.runtime.drivers.interface import BuildError, Program, Queue
 
@@ -30,8 +30,9 @@ _built: Lru[Program] = Lru(512)
 
 def build(device: Device, compiled: Compiled) -> Program:
     """The program of `compiled` for this device's context, from a cache if it is in one."""
-    hardware.check_fits(compiled, device.name, device._limits)
-    key = device._queue.context_key, compiled.source, compiled.options
+    connection = connection_of(device)
+    hardware.check_fits(compiled, device.name, connection.limits)
+    key = connection.queue.context_key, compiled.source, compiled.options
     return _built.get(key, lambda: _from_disk_or_source(device, compiled))
 
 
@@ -47,7 +48,7 @@ def binary_of(queue: Queue, program: Program) -> bytes | None:
 
 
 def _from_disk_or_source(device: Device, compiled: Compiled) -> Program:
-    queue, record = device._queue, device._record
+    queue, record = connection_of(device).queue, connection_of(device).record
     driver = record.id, record.driver, queue.report.platform_version
     identity = *driver, " ".join(compiled.options), compiled.source
     name = hashlib.sha256("\0".join(identity).encode()).hexdigest()

@@ -13,7 +13,7 @@ from tilecl.runtime.signatures.keys import key_of, mapped, parts, plain
 from tilecl.runtime.signatures.reach import reach
 from tilecl.runtime.signatures.rebuilds import Rebuilds
 from tilecl.runtime.signatures.watch import Watch
-from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.tensors.operand import Operand, selection_of
 from tilecl.runtime.trace import Trace
 
 
@@ -63,7 +63,7 @@ class Tracer:
         def spec(value: object) -> object:
             if not isinstance(value, Operand):
                 return value
-            layout = value._layout
+            layout = selection_of(value).layout
             return TensorSpec(layout.shape, layout.strides, layout.dtype, layout.quant, next(flags))
 
         specs = mapped(spec, arguments)

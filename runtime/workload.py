@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,12 @@ from tilecl.runtime import device as devices
 from tilecl.runtime import scope
 from tilecl.runtime.calls import running
 from tilecl.runtime.calls.call import Call, misaligned
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.prepared import Prepared
 from tilecl.runtime.signatures.parameters import CallArgumentError
-from tilecl.runtime.tensors.tensor import Tensor, upload
+from tilecl.runtime.tensors import copying
+from tilecl.runtime.tensors.place import upload
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 from tilecl.runtime.trace import read_config
 
 #: Integer arguments up to this size are recorded, since random indices would time the wrong thing.
@@ -52,7 +55,7 @@ class Workload:
     @property
     def space(self) -> Space:
         """Its configs, on the device in use or else on the one where it was called."""
-        return self._trace.space(self._target()._limits)
+        return self._trace.space(connection_of(self._target()).limits)
 
     def prepare(self, config: Mapping[str, Any] | None = None) -> Prepared:
         """A callable that takes only the tensors, in order."""
@@ -63,7 +66,7 @@ class Workload:
         return running.interpret(self._resolve(tensors, {}), out)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Workload) and self._call.identity == other._call.identity
+        return isinstance(other, Workload) and self._call.identity == call_of(other).identity
 
     def __hash__(self) -> int:
         return hash(self._call.identity)
@@ -85,6 +88,9 @@ class Workload:
                 f"({', '.join(names)})."
             )
         return self._call.on(tensors)
+
+
+call_of: Callable[[Workload], Call] = attrgetter("_call")
 
 
 @contextmanager
@@ -109,7 +115,7 @@ def pinned(workload: Workload, config: Mapping[str, Any]) -> Iterator[None]:
     """Calls of that workload use that config, or the closest legal one."""
     if not isinstance(workload, Workload):
         raise ArgumentError(f"workload={workload!r}: it must be a Workload, as `capture` gives.")
-    pin = {workload._call.identity: read_config(config)}
+    pin = {call_of(workload).identity: read_config(config)}
     with scope.changed(repr(pin), pins=scope.current.get().pins | pin):
         yield
 
@@ -117,12 +123,11 @@ def pinned(workload: Workload, config: Mapping[str, Any]) -> Iterator[None]:
 def _samples(call: Call) -> dict[int, NDArray[Any]]:
     samples = {}
     for at, view in enumerate(call.operands):
-        found, layout = call.inputs[view._source], call.layouts[view._source]
+        found, layout = call.inputs[view.source], call.layouts[view.source]
         integer = layout.dtype in dtypes.INTEGERS and layout.quant is None
-        if not integer or max(layout.size, view.size) > _SAMPLE_ELEMENTS:
+        if not integer or max(layout.size, view.layout.size) > _SAMPLE_ELEMENTS:
             continue
-        if isinstance(found, np.ndarray):
-            found = upload(found, layout, None)
-        if isinstance(found, Tensor):
-            samples[at] = found._view(view._layout, view._offset).numpy()
+        if isinstance(found, Tensor | np.ndarray):
+            place = place_of(found) if isinstance(found, Tensor) else upload(found, layout, None)
+            samples[at] = copying.download(place.view(view.layout, view.offset))
     return samples

@@ -10,22 +10,21 @@ from tilecl.dsl.errors import ArgumentError
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.tensors import copying
 from tilecl.runtime.tensors.layout import Layout
-from tilecl.runtime.tensors.tensor import Tensor, empty
+from tilecl.runtime.tensors.place import Place, empty
+from tilecl.runtime.tensors.tensor import Tensor
 
 
-def share_elements(a: Tensor | NDArray[Any] | None, b: Tensor | NDArray[Any] | None) -> bool:
+def share_elements(a: Place, b: Place) -> bool:
     """Whether some element is in both. Views that interleave share none."""
-    if isinstance(a, Tensor) and isinstance(b, Tensor):
-        return a._may_overlap(b) and np.shares_memory(_outline(a), _outline(b))
-    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
+    return a.may_overlap(b) and np.shares_memory(_outline(a), _outline(b))
 
 
-def check_written(call: Call, arguments: list[Tensor]) -> None:
+def check_written(call: Call, arguments: list[Place]) -> None:
     """Refuse a call whose stores into its arguments have no one meaning."""
     written, buffers = call.trace.written, call.trace.given
     for count, at in enumerate(written):
         name = buffers[at].name
-        if not isinstance(call.inputs[call.operands[at]._source], Tensor):
+        if not isinstance(call.inputs[call.operands[at].source], Tensor):
             raise ArgumentError(
                 f"{call.trace.program.name} stores into {name}, but an array on the host is "
                 "read-only. Pass a Tensor, from `tl.tensor`."
@@ -38,7 +37,7 @@ def check_written(call: Call, arguments: list[Tensor]) -> None:
                 )
 
 
-def separated(call: Call, arguments: list[Tensor]) -> list[Tensor]:
+def separated(call: Call, arguments: list[Place]) -> list[Place]:
     """The arguments, with a copy in place of each that is only read and overlaps a written one."""
     written = call.trace.written
     return [
@@ -49,24 +48,23 @@ def separated(call: Call, arguments: list[Tensor]) -> list[Tensor]:
     ]
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
+def _snapshot(place: Place) -> Place:
     """A copy with the same strides, since the program is built for them."""
-    assert tensor.device is not None
-    copy, reach = empty(tensor._layout, tensor.device), tensor._layout.reach
-    spanned = Layout.of([len(reach)], tensor._layout.dtype)
-    source, target = (each._view(spanned, reach.start)._place for each in (tensor, copy))
-    copying.copy(tensor.device, source, target)
+    assert place.device is not None
+    copy, reach = empty(place.layout, place.device), place.layout.reach
+    spanned = Layout.of([len(reach)], place.layout.dtype)
+    copying.copy(place.device, place.view(spanned, reach.start), copy.view(spanned, reach.start))
     return copy
 
 
-def _outline(tensor: Tensor) -> NDArray[Any]:
-    """An array with the tensor's addresses, for NumPy to reason about. It must never be read."""
-    size = tensor._layout.itemsize
+def _outline(place: Place) -> NDArray[Any]:
+    """An array with the same addresses, for NumPy to reason about. It must never be read."""
+    layout = place.layout
     interface = {
         "version": 3,
-        "data": (4096 + tensor._offset * size, True),
-        "typestr": tensor.dtype.str,
-        "shape": tensor.shape,
-        "strides": tuple(stride * size for stride in tensor._layout.strides),
+        "data": (4096 + place.offset * layout.itemsize, True),
+        "typestr": np.dtype(layout.dtype).str,
+        "shape": layout.shape,
+        "strides": tuple(stride * layout.itemsize for stride in layout.strides),
     }
     return np.asarray(SimpleNamespace(__array_interface__=interface))

@@ -14,8 +14,8 @@ from tilecl.runtime.signatures.parameters import Described
 from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
-from tilecl.runtime.tensors.operand import Operand
-from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.tensors.operand import Selection
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 from tilecl.runtime.trace import Trace
 
 
@@ -28,7 +28,7 @@ class Call:
     #: The parameter through which each input came.
     names: tuple[str, ...]
     #: The program's tensor arguments, as views of the inputs.
-    operands: tuple[Operand, ...]
+    operands: tuple[Selection, ...]
     #: The values of the program's scalars, and the kernel's parameter for each.
     scalars: tuple[Number, ...]
     scalar_names: tuple[str, ...]
@@ -41,13 +41,15 @@ class Call:
     def identity(self) -> Hashable:
         """Equal for calls of one workload. Offsets and the values of scalars play no part."""
         layouts = tuple(layout.key for layout in self.layouts)
-        return self.trace.digest, layouts, tuple(operand._source for operand in self.operands)
+        return self.trace.digest, layouts, tuple(operand.source for operand in self.operands)
 
     @property
     def offsets(self) -> tuple[int, ...]:
         """Where the first element of each of the program's arguments lies in its memory."""
-        starts = [found._offset if isinstance(found, Tensor) else 0 for found in self.inputs]
-        return tuple(starts[operand._source] + operand._offset for operand in self.operands)
+        starts = [
+            place_of(found).offset if isinstance(found, Tensor) else 0 for found in self.inputs
+        ]
+        return tuple(starts[operand.source] + operand.offset for operand in self.operands)
 
     def detached(self) -> "Call":
         """This call without its data, and without the user's code."""
@@ -60,7 +62,7 @@ class Call:
     def device(self, out: Sequence[object] = ()) -> Device | None:
         """The device of its tensors, if it has any there."""
         tensors = [found for found in (*self.inputs, *out) if isinstance(found, Tensor)]
-        places = list(dict.fromkeys(tensor._device for tensor in tensors if tensor._device))
+        places = list(dict.fromkeys(tensor.device for tensor in tensors if tensor.device))
         if len(places) > 1:
             raise ArgumentError(
                 f"The tensors are on different devices or queues: {places[0].name} and "

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeAlias
 
 from tilecl.dsl.errors import KernelError
 from tilecl.runtime import dispatch, scope, tables
@@ -10,20 +10,24 @@ from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls import outputs, running
 from tilecl.runtime.calls.call import Call, misaligned
 from tilecl.runtime.calls.warm import DECLINED, Warm
-from tilecl.runtime.device import Device, check_process
+from tilecl.runtime.device import Device, check_process, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.keys import key_of, mapped
-from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.tensors.place import Place
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 
 _WARM_ENTRIES = 4096
 
 _scope = scope.current.get
 
 
+#: The parameters whose values are not in the signature: each one's name, its position if it has
+#: one, and whether it may be given by keyword.
+Live: TypeAlias = tuple[tuple[str, int | None, bool], ...]
+
+
 class Entry(ABC):
-    #: The parameters whose values are not in the signature: each one's name, its position if it
-    #: has one, and whether it may be given by keyword.
-    _live: tuple[tuple[str, int | None, bool], ...] = ()
+    _live: Live = ()
 
     def __init__(self) -> None:
         self._warm: Lru[Warm] = Lru(_WARM_ENTRIES)
@@ -34,7 +38,7 @@ class Entry(ABC):
         numbers = self._lift(values, len(args), kwargs) if self._live else None
         key = _scope().token, key_of(values, leaves), *kwargs
         warm = self._warm.peek(key)
-        if warm is not None and (result := warm.run(leaves, numbers)) is not DECLINED:
+        if warm is not None and (result := warm.run(leaves, numbers, out)) is not DECLINED:
             return result
         try:
             return self._cold(key, leaves, args, kwargs, out)
@@ -49,7 +53,7 @@ class Entry(ABC):
         return call.target(targets)
 
     def _build(self, call: Call, device: Device, unaligned: frozenset[int]) -> Executable:
-        choice = dispatch.decide(call, device._record)
+        choice = dispatch.decide(call, connection_of(device).record)
         return dispatch.build(call.trace, device, choice, unaligned)[0]
 
     def _lift(self, values: list[Any], count: int, kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -73,7 +77,7 @@ class Entry(ABC):
         out: Any,
     ) -> Any:
         epoch = dispatch.answers.epoch
-        on_device = bool(leaves) and all(type(leaf) is Tensor for leaf in leaves)
+        on_device = bool(leaves) and all(type(leaf) is Place for leaf in leaves)
         if on_device:  # one tensor may be given twice, and each place must be told from the other
             args, kwargs = mapped(_own_view, (args, kwargs))
         call = self._resolve(args, kwargs)
@@ -99,17 +103,23 @@ class Entry(ABC):
         numbers = self._lift(values, len(args), kwargs)
         key_of(values, leaves)
         places = {id(leaf): at for at, leaf in enumerate(leaves[len(given) :])}
-        order = [places.get(id(found), -1) for found in call.inputs]
+        order = [
+            places.get(id(place_of(found)), -1) if type(found) is Tensor else -1
+            for found in call.inputs
+        ]
         if (
             sorted(order) != list(range(len(leaves) - len(given)))
-            or not all(type(tensor) is Tensor and tensor._layout.contiguous for tensor in given)
+            or not all(type(each) is Tensor and place_of(each).layout.contiguous for each in given)
             or not all(leaf.device is device for leaf in leaves)
         ):
             return None
-        offsets = [*call.offsets, *(tensor._offset for tensor in given)]
+        offsets = [*call.offsets, *(place_of(tensor).offset for tensor in given)]
         executable = self._build(call, device, misaligned(call.trace, offsets))
         return Warm(call, executable, order, list(numbers), allocate=out is None)
 
 
 def _own_view(value: object) -> object:
-    return value._view(value._layout) if type(value) is Tensor else value
+    if type(value) is not Tensor:
+        return value
+    place = place_of(value)
+    return Tensor(place.view(place.layout))

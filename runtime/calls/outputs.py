@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecl.dsl.errors import ArgumentError
-from tilecl.runtime.calls.aliasing import share_elements
+from tilecl.runtime.calls import aliasing
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.tensors import foreign
+from tilecl.runtime.tensors import copying, foreign
 from tilecl.runtime.tensors.layout import Layout
-from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.tensors.place import Place
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 from tilecl.runtime.trace import Trace
 
 #: Where the caller wants one result, if anywhere.
@@ -42,20 +43,22 @@ def targets(trace: Trace, out: Any) -> list[Target]:
     found = list(map(_target, names, entries(trace, out), trace.results))
     for at, target in enumerate(found):
         for name, other in zip(names, found[:at], strict=False):
-            if share_elements(target, other):
+            if _share_elements(target, other):
                 raise ArgumentError(f"{name} and {names[at]} overlap. Give each its own memory.")
     return found
 
 
-def returned(call: Call, out: Any, results: Sequence[Tensor | NDArray[Any]]) -> Any:
+def returned(call: Call, out: Any, results: Sequence[Place | NDArray[Any]]) -> Any:
     """What the call gives back: `out` where it was given, else the kind of array that came in."""
     on_device = any(type(found) is Tensor for found in call.inputs)
     borrowed = [found for found in call.inputs if isinstance(found, foreign.Borrowed)]
 
-    def converted(result: Tensor | NDArray[Any]) -> object:
-        if not isinstance(result, Tensor) or on_device or result.quant:
+    def converted(result: Place | NDArray[Any]) -> object:
+        if not isinstance(result, Place):
             return result
-        return foreign.to_opencl(result, borrowed[0]) if borrowed else result.numpy()
+        if on_device or result.layout.quant:
+            return Tensor(result)
+        return foreign.to_opencl(result, borrowed[0]) if borrowed else copying.download(result)
 
     pairs = zip(entries(call.trace, out), results, strict=True)
     return packed(call.trace, [converted(new) if old is None else old for old, new in pairs])
@@ -66,6 +69,12 @@ def packed(trace: Trace, results: Sequence[Any]) -> Any:
     if trace.returns == "tuple":
         return tuple(results)
     return results[0] if results else None
+
+
+def _share_elements(a: Target, b: Target) -> bool:
+    if isinstance(a, Tensor) and isinstance(b, Tensor):
+        return aliasing.share_elements(place_of(a), place_of(b))
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
 def _target(name: str, value: Any, result: Layout) -> Target:
@@ -95,7 +104,7 @@ def _target(name: str, value: Any, result: Layout) -> Target:
 
 def _writable(value: Any, target: Tensor | NDArray[Any]) -> bool:
     if isinstance(target, Tensor):
-        return not target._layout.repeats
+        return not place_of(target).layout.repeats
     if not target.size:
         return True
     repeats = any(n > 1 and not s for n, s in zip(target.shape, target.strides, strict=True))

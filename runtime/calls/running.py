@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 from tilecl.dsl import interpreter
 from tilecl.runtime.calls import aliasing, outputs
 from tilecl.runtime.calls.call import Call, misaligned
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.tensors import copying, foreign
 from tilecl.runtime.tensors.layout import Layout
-from tilecl.runtime.tensors.tensor import Tensor, empty, upload
+from tilecl.runtime.tensors.place import Place, empty, upload
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 
 
 def launch(
@@ -21,27 +22,25 @@ def launch(
     device: Device,
     targets: list[outputs.Target],
     build: Callable[[frozenset[int]], Executable],
-) -> list[Tensor]:
+) -> list[Place]:
     """Enqueue a call and fill `targets`. `build` is told which buffers are misaligned."""
-    trace = call.trace
+    trace, pool = call.trace, connection_of(device).queue.pool
     for buffer in trace.program.buffers:  # before any time is spent on it
         if buffer.role != "argument":
-            device._pool.check(buffer.size * np.dtype(buffer.dtype).itemsize)
+            pool.check(buffer.size * np.dtype(buffer.dtype).itemsize)
     arguments = aliasing.separated(call, _arguments(call, device))
     results = [
         _place(layout, target, device, arguments)
         for layout, target in zip(trace.results, targets, strict=True)
     ]
-    values = [value for t in (*arguments, *results) for value in (t._memory, t._offset)]
+    values = [value for each in (*arguments, *results) for value in (each.memory, each.offset)]
     build(misaligned(trace, values[1::2])).run([*values, *call.scalars])
     for result, target in zip(results, targets, strict=True):
         if isinstance(target, np.ndarray):
-            target[...] = result.numpy()
-        elif target is not None and target is not result:
-            copying.copy(device, result._place, target._place)
-    foreign.note_written(
-        [*targets, *(call.inputs[call.operands[w]._source] for w in trace.written)]
-    )
+            target[...] = copying.download(result)
+        elif target is not None and place_of(target) is not result:
+            copying.copy(device, result, place_of(target))
+    foreign.note_written([*targets, *(call.inputs[call.operands[w].source] for w in trace.written)])
     return results
 
 
@@ -51,15 +50,15 @@ def interpret(call: Call, out: Any) -> Any:
     targets = outputs.targets(trace, out)
     device = call.device(targets)
     arguments = _arguments(call, None)
-    arrays = [argument.numpy() for argument in arguments]
+    arrays = list(map(copying.download, arguments))
     computed = interpreter.interpret(trace.program, arrays, call.scalars)
     for at in trace.written:
-        arguments[at]._write(arrays[at])
+        arguments[at].write(arrays[at])
     on_device = any(isinstance(found, Tensor) for found in call.inputs)
-    results: list[Tensor | NDArray[Any]] = []
+    results: list[Place | NDArray[Any]] = []
     for array, layout, target in zip(computed, trace.results, targets, strict=True):
         if isinstance(target, Tensor):
-            target._write(array)
+            place_of(target).write(array)
         elif target is not None:
             target[...] = array
         elif on_device or layout.quant:
@@ -69,23 +68,25 @@ def interpret(call: Call, out: Any) -> Any:
     return outputs.returned(call, out, results)
 
 
-def _arguments(call: Call, device: Device | None) -> list[Tensor]:
+def _arguments(call: Call, device: Device | None) -> list[Place]:
     """The program's tensor arguments, with the caller's arrays now on `device`."""
-    tensors: dict[int, Tensor] = {}
-    for at in dict.fromkeys(operand._source for operand in call.operands):
+    places: dict[int, Place] = {}
+    for at in dict.fromkeys(operand.source for operand in call.operands):
         found = call.inputs[at]
         assert not isinstance(found, Layout)
         if isinstance(found, Tensor) and (found.device or device is None):
-            tensors[at] = found
+            places[at] = place_of(found)
         else:
-            tensors[at] = upload(np.asarray(found), call.layouts[at], device)
-    arguments = [tensors[view._source]._view(view._layout, view._offset) for view in call.operands]
+            places[at] = upload(np.asarray(found), call.layouts[at], device)
+    arguments = [places[view.source].view(view.layout, view.offset) for view in call.operands]
     aliasing.check_written(call, arguments)
     return arguments
 
 
-def _place(layout: Layout, target: outputs.Target, device: Device, others: list[Tensor]) -> Tensor:
-    """`target` if the kernel may write straight into it, and else a new tensor."""
-    if not isinstance(target, Tensor) or not target._layout.contiguous:
-        return empty(layout, device)
-    return empty(layout, device) if any(map(target._may_overlap, others)) else target
+def _place(layout: Layout, target: outputs.Target, device: Device, others: list[Place]) -> Place:
+    """That of `target` if the kernel may write straight into it, and else a new one."""
+    if isinstance(target, Tensor):
+        place = place_of(target)
+        if place.layout.contiguous and not any(map(place.may_overlap, others)):
+            return place
+    return empty(layout, device)

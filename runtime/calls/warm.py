@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 from tilecl.runtime.calls.call import Call
+from tilecl.runtime.device import connection_of
 from tilecl.runtime.dispatch import answers
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.scalars import scalar_value
 from tilecl.runtime.tensors import copying
-from tilecl.runtime.tensors.tensor import Tensor, empty, tensor_key
+from tilecl.runtime.tensors.place import Place, empty, place_key
+from tilecl.runtime.tensors.tensor import Tensor
 
 #: What `Warm.run` returns when the call needs the general path after all.
 DECLINED = object()
@@ -18,7 +20,7 @@ DECLINED = object()
 class Warm:
     """A call with its checks done and its program built. It keeps no tensor alive.
 
-    It is run on `leaves`: the tensors of `out`, if given, then those of the arguments as written.
+    It is run on `leaves`: the places of `out`, if given, then those of the arguments as written.
     """
 
     __slots__ = (
@@ -46,18 +48,18 @@ class Warm:
         """
         trace, count = call.trace, len(call.trace.results)
         self._device, self._run = executable.device, executable.run
-        self._allocate = executable.device._pool.allocate
+        self._allocate = connection_of(self._device).queue.pool.allocate
         self._trace, self._watch = trace, call.watch or None
         #: It holds while this is `answers.epoch`.
         self.epoch: object = None
         self._returns, self._count = trace.returns, count
         #: The results to allocate: each layout, its bytes, and the key of such a tensor.
         self._new = [
-            (layout, layout.size * layout.itemsize, tensor_key(self._device, layout, 0))
+            (layout, layout.size * layout.itemsize, place_key(self._device, layout, 0))
             for layout in (reversed(trace.results) if allocate else ())
         ]
         #: The leaf and the shift of each buffer that the executable is given.
-        self._views = [(count + order[view._source], view._offset) for view in call.operands]
+        self._views = [(count + order[view.source], view.offset) for view in call.operands]
         self._views += [(at, 0) for at in range(count)]
         written = [*trace.written, *range(len(call.operands), len(self._views))]
         #: Pairs of leaves that must not overlap.
@@ -74,31 +76,34 @@ class Warm:
             if name in live
         ]
 
-    def run(self, leaves: list[Tensor], numbers: Any) -> Any:
+    def run(self, leaves: list[Place], numbers: Any, out: Any) -> Any:
         if self.epoch is not answers.epoch or (self._watch is not None and self._watch.moved()):
             return DECLINED
         for layout, size, key in self._new:
-            leaves.insert(0, Tensor(self._device, self._allocate(size), layout, 0, key))
+            leaves.insert(0, Place(self._device, self._allocate(size), layout, 0, key))
         for a, b in self._hazards:
-            if leaves[a]._address == leaves[b]._address and leaves[a]._may_overlap(leaves[b]):
-                return self._staged(leaves, numbers) if self._count == 1 and a == 0 else DECLINED
+            if leaves[a].address == leaves[b].address and leaves[a].may_overlap(leaves[b]):
+                alone = self._count == 1 and a == 0
+                return self._staged(leaves, numbers, out) if alone else DECLINED
         values: list[Any] = []
         for at, shift in self._views:
-            tensor = leaves[at]
-            values += tensor._memory, tensor._offset + shift
+            place = leaves[at]
+            values += place.memory, place.offset + shift
         if self._scalars:
             values += self._scalars
             for at, name, dtype in self._live:
                 values[at] = scalar_value(name, numbers[name], dtype)
         self._run(values)
         if self._returns == "one":
-            return leaves[0]
-        return None if self._returns == "none" else tuple(leaves[: self._count])
+            return Tensor(leaves[0]) if out is None else out
+        if self._returns == "tuple":
+            return tuple(map(Tensor, leaves[: self._count]) if out is None else out)
+        return None
 
-    def _staged(self, leaves: list[Tensor], numbers: Any) -> Any:
+    def _staged(self, leaves: list[Place], numbers: Any, out: Any) -> Any:
         """A call whose one `out` overlaps an argument, as in `relu(x, out=x)`."""
-        out, result = leaves[0], empty(leaves[0]._layout, self._device)
-        if self.run([result, *leaves[1:]], numbers) is DECLINED:
-            return DECLINED
-        copying.copy(self._device, result._place, out._place)
-        return out if self._returns == "one" else (out,)
+        target, temporary = leaves[0], empty(leaves[0].layout, self._device)
+        result = self.run([temporary, *leaves[1:]], numbers, out)
+        if result is not DECLINED:
+            copying.copy(self._device, temporary, target)
+        return result

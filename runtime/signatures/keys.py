@@ -13,8 +13,9 @@ import numpy as np
 from tilecl.dsl.errors import ArgumentError
 from tilecl.dsl.quant import Quant
 from tilecl.runtime.tensors.foreign import is_array
-from tilecl.runtime.tensors.operand import Operand
-from tilecl.runtime.tensors.tensor import Tensor
+from tilecl.runtime.tensors.operand import Operand, selection_of
+from tilecl.runtime.tensors.place import Place
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 
 _bits = struct.Struct("d").pack
 #: An array of at most this many elements, such as a slice's bounds, is keyed by its values.
@@ -35,7 +36,8 @@ def key_of(values: Iterable[Any], leaves: list[Any], depth: int = 0) -> tuple[Ha
 
     An object that compares by identity is keyed so, and what it holds is left to a `Watch`. No
     other object's `==` is trusted: it is keyed by all that it holds. Whatever the key does not
-    wholly describe is added to `leaves`: tensors, large or foreign arrays, and opaque objects.
+    wholly describe is added to `leaves`: the place of each tensor, large or foreign arrays, and
+    opaque objects.
     """
     key: list[Any] = []
     for value in values:
@@ -43,8 +45,9 @@ def key_of(values: Iterable[Any], leaves: list[Any], depth: int = 0) -> tuple[Ha
         if kind is int or kind is str or value is None:
             key.append(value)
         elif kind is Tensor:
-            key.append(value._key)
-            leaves.append(value)
+            place = place_of(value)
+            key.append(place.key)
+            leaves.append(place)
         elif (kind is tuple or kind is list) and not depth:
             key.append(key_of(value, leaves))
         elif kind is float:
@@ -59,7 +62,7 @@ def key_of(values: Iterable[Any], leaves: list[Any], depth: int = 0) -> tuple[Ha
 def _contents(value: Any, leaves: list[Any], depth: int) -> Hashable:
     kind: Any = type(value)
     if isinstance(value, Operand):
-        return value._layout.key
+        return selection_of(value).layout.key
     if isinstance(value, _EXACT):
         return value
     if kind is np.ndarray or isinstance(value, np.generic):
@@ -145,7 +148,7 @@ def constant(name: str, value: Any) -> Any:
     """An argument that is compiled in. It holds no tensor, whose values no key would show."""
     leaves: list[Any] = []
     key_of([value], leaves)
-    if any(isinstance(leaf, Tensor) for leaf in leaves):
+    if any(isinstance(leaf, Place | Tensor) for leaf in leaves):
         raise ArgumentError(
             f"{name} holds a Tensor, but {type(value).__name__} objects are compiled in. "
             "Pass the tensor by itself, or in a tuple, a named tuple or a dict."

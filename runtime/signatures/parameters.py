@@ -12,7 +12,7 @@ from tilecl.dsl.errors import ArgumentError, KernelError
 from tilecl.dsl.language.callers import definition
 from tilecl.dsl.language.specs import ScalarSpec
 from tilecl.runtime.signatures.keys import key_of
-from tilecl.runtime.tensors.operand import Operand
+from tilecl.runtime.tensors.operand import Operand, selection_of
 
 _RESERVED = ("out", "config")
 
@@ -88,5 +88,5 @@ class Described:
 
 def _text(value: object) -> str:
     if isinstance(value, Operand):
-        return f"{'quantized ' if value.quant else ''}{value._layout}"
+        return f"{'quantized ' if value.quant else ''}{selection_of(value).layout}"
     return getattr(value, "__name__", None) or _brief.repr(value)

@@ -1,29 +1,45 @@
-"""Copies between two views on one device."""
+"""Copies of a tensor's elements: on its device, and to the host."""
 
-from typing import NamedTuple
+from typing import Any
+
+from numpy.typing import NDArray
 
 from tilecl.dsl import ir
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.compiler import compile_program
-from tilecl.dsl.schedule.space import Space
+from tilecl.dsl.schedule.space import space_of
 from tilecl.runtime.binding import narrowing
 from tilecl.runtime.bounded import Lru
-from tilecl.runtime.device import Device
-from tilecl.runtime.drivers.interface import Memory
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.store.records import Config
 from tilecl.runtime.tensors.layout import Layout
+from tilecl.runtime.tensors.place import Place, empty, upload
 
-
-class Place(NamedTuple):
-    """Elements on a device: the first is `offset` elements into `memory`."""
-
-    layout: Layout
-    memory: Memory
-    offset: int
-
+#: A strided view is read by fetching all that it spans, unless that wastes more bytes than this.
+_WASTE_BYTES = 32 << 20
 
 _executables: Lru[Executable] = Lru(256)
+
+
+def download(place: Place) -> NDArray[Any]:
+    """A contiguous copy on the host."""
+    layout = place.layout
+    if place.device and (len(layout.reach) - layout.size) * layout.itemsize > _WASTE_BYTES:
+        return download(dense(place))
+    flat = place.read()
+    if layout.contiguous and place.device:
+        return flat.reshape(layout.shape)
+    return layout.view(flat, -layout.reach.start).copy()
+
+
+def dense(place: Place) -> Place:
+    """A contiguous copy on the same device."""
+    if place.device is None:
+        return upload(download(place), place.layout.dense, None)
+    result = empty(place.layout.dense, place.device)
+    copy(place.device, place, result)
+    return result
 
 
 def copy(device: Device, source: Place, target: Place) -> None:
@@ -34,7 +50,7 @@ def copy(device: Device, source: Place, target: Place) -> None:
     if layout.contiguous and target.layout.contiguous:
         size = layout.itemsize
         ends = source.memory, source.offset * size, target.memory, target.offset * size
-        device._queue.copy(*ends, layout.size * size)
+        connection_of(device).queue.copy(*ends, layout.size * size)
         return
     misaligned = frozenset(
         index
@@ -43,12 +59,12 @@ def copy(device: Device, source: Place, target: Place) -> None:
     )
 
     def build() -> Executable:
-        program, limits = _program(layout, target.layout), device._limits
+        program, limits = _program(layout, target.layout), connection_of(device).limits
 
         def built(config: Config) -> Executable:
             return Executable(device, program, compile_program(program, limits, config, misaligned))
 
-        return narrowing(program, limits, Space(program, limits).default, built)
+        return narrowing(program, limits, space_of(program, limits).default, built)
 
     key = device, layout.key, target.layout.key, misaligned
     _executables.get(key, build).run([source.memory, source.offset, target.memory, target.offset])

@@ -15,13 +15,14 @@ from tilecl.dsl.language import Tile, View
 from tilecl.dsl.language.callers import mistake
 from tilecl.dsl.quant import Quant, fitted
 from tilecl.runtime import device as devices
-from tilecl.runtime.device import Device
+from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.drivers.interface import Queue
 from tilecl.runtime.drivers.opencl import arrays
 from tilecl.runtime.drivers.opencl.arrays import Array
 from tilecl.runtime.tensors.layout import Layout, integers
 from tilecl.runtime.tensors.operand import Operand
-from tilecl.runtime.tensors.tensor import Tensor, upload
+from tilecl.runtime.tensors.place import Place, upload
+from tilecl.runtime.tensors.tensor import Tensor, place_of
 
 #: A tensor argument: on a device, on the host, or a stand-in that has no values.
 Input: TypeAlias = Tensor | NDArray[Any] | Layout
@@ -35,13 +36,11 @@ _NAMES = {np.dtype(name): name for name in dtypes.ALL}
 class Borrowed(Tensor):
     """A pyopencl array given to a call, whose results are then pyopencl arrays too."""
 
-    __slots__ = ("array",)
-    array: Array
+    __slots__ = ("array", "queue")
 
-    @property
-    def _queue(self) -> Queue:
-        assert self._device is not None
-        return self._device._queue
+    def __init__(self, place: Place, array: Array, queue: Queue) -> None:
+        super().__init__(place)
+        self.array, self.queue = array, queue
 
 
 def tensor(
@@ -59,9 +58,10 @@ def tensor(
         layout = Layout(layout.shape, layout.strides, layout.dtype, quant)
     if isinstance(found, Tensor):
         if device is None or devices.find(device) is found.device:
-            return found._view(layout)
+            return Tensor(place_of(found).view(layout))
         found = found.numpy()
-    return upload(found, layout.dense, device_or_host() if device is None else devices.find(device))
+    target = device_or_host() if device is None else devices.find(device)
+    return Tensor(upload(found, layout.dense, target))
 
 
 def device_or_host() -> Device | None:
@@ -118,19 +118,20 @@ def as_array(name: str, value: object) -> object:
 def layout_of(found: Input) -> Layout:
     if isinstance(found, np.ndarray):
         return Layout.of(found.shape, _dtype("array", found.dtype))
-    return found._layout if isinstance(found, Tensor) else found
+    return place_of(found).layout if isinstance(found, Tensor) else found
 
 
-def to_opencl(result: Tensor, like: Borrowed) -> Array:
+def to_opencl(result: Place, like: Borrowed) -> Array:
     """A pyopencl array on the memory of a new tensor, and on the queue of the user's array."""
-    return arrays.wrap(result._memory, result.shape, result.dtype, like.array, like._queue)
+    shape, dtype = result.layout.shape, np.dtype(result.layout.dtype)
+    return arrays.wrap(result.memory, shape, dtype, like.array, like.queue)
 
 
 def note_written(tensors: Iterable[object]) -> None:
     """Tell pyopencl of stores into its arrays, so that `finish` and other queues wait for them."""
     for written in tensors:
         if isinstance(written, Borrowed):
-            arrays.note_written(written.array, written._queue)
+            arrays.note_written(written.array, written.queue)
 
 
 def _has_values(value: object) -> bool:
@@ -194,8 +195,7 @@ def _on_host(name: str, value: Any) -> NDArray[Any]:
 def _borrowed(name: str, array: Array) -> Borrowed:
     device = devices.find() if array.queue is None else Device.from_queue(array.queue)
     dtype, size = _dtype(name, array.dtype), array.dtype.itemsize
-    memory, offset = arrays.borrow(name, array, device._queue)
+    queue = connection_of(device).queue
+    memory, offset = arrays.borrow(name, array, queue)
     layout = Layout.of(map(int, array.shape), dtype, strides=(s // size for s in array.strides))
-    borrowed = Borrowed(device, memory, layout, offset // size)
-    borrowed.array = array
-    return borrowed
+    return Borrowed(Place(device, memory, layout, offset // size), array, queue)

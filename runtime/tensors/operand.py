@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -14,11 +15,13 @@ from tilecl.runtime.tensors.layout import Layout
 
 
 class Strided(ABC):
-    """Elements at fixed strides from a first one, `_offset` elements into some memory."""
+    """Elements at fixed strides from a first one."""
 
-    __slots__ = ("_layout", "_offset")
-    _layout: Layout
-    _offset: int
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def _layout(self) -> Layout: ...
 
     @abstractmethod
     def _view(self, layout: Layout, shift: int = 0) -> Self:
@@ -57,17 +60,31 @@ class Strided(ABC):
         return self.transpose()
 
 
+class Selection(NamedTuple):
+    """The runtime's side of an `Operand`: a view of one of a call's tensors."""
+
+    #: The position of that tensor among the call's.
+    source: int
+    layout: Layout
+    #: In elements, from that tensor's first.
+    offset: int = 0
+
+
 class Operand(Strided):
     """A tensor argument as an op's body sees it: a shape, a type and views, but no values."""
 
-    __slots__ = ("_source",)
+    __slots__ = ("_selection",)
 
-    def __init__(self, layout: Layout, source: int, offset: int = 0) -> None:
-        #: `_source` counts the call's tensors, and `_offset` is from that one's first element.
-        self._layout, self._source, self._offset = layout, source, offset
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+
+    @property
+    def _layout(self) -> Layout:
+        return self._selection.layout
 
     def _view(self, layout: Layout, shift: int = 0) -> Operand:
-        return Operand(layout, self._source, self._offset + shift)
+        source, _, offset = self._selection
+        return Operand(Selection(source, layout, offset + shift))
 
     def __repr__(self) -> str:
         return f"<Operand {self._layout}>"
@@ -82,6 +99,9 @@ class Operand(Strided):
         if layout is None:
             raise ArgumentError(f"No view of {self._layout} has the shape {spread(shape)}.")
         return self._view(layout)
+
+
+selection_of: Callable[[Operand], Selection] = attrgetter("_selection")
 
 
 def spread(values: tuple[Any, ...]) -> Any:

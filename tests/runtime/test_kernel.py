@@ -169,3 +169,20 @@ def test_an_ops_mistakes_are_explained():
     ]:
         with pytest.raises(error, match=message):
             tl.op(tensors=("x",))(body).infer(ramp())
+
+
+def test_what_users_hold_offers_only_what_the_manual_names():
+    @tl.op(tensors=("x",))
+    def noting(x):
+        held.update(operand=x, bound=double.bind(x))
+        return held["bound"]
+
+    held = {"tensor": tl.tensor(ramp()), "device": tl.devices()[0]}
+    noting(ramp())
+    views = {"shape", "ndim", "size", "dtype", "quant", "transpose", "T", "reshape"}
+    assert {kind: {n for n in dir(each) if n[0] != "_"} for kind, each in held.items()} == {
+        "tensor": views | {"device", "numpy"},
+        "operand": views | {"broadcast_to"},
+        "device": {"name", "from_queue"},
+        "bound": set(),
+    }

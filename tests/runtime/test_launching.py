@@ -9,6 +9,7 @@ import pytest
 import tilecl as tl
 from tilecl.runtime.drivers.opencl import launching
 from tilecl.runtime.executable import Executable
+from tilecl.runtime.tensors.tensor import place_of
 
 
 @pytest.fixture
@@ -44,4 +45,4 @@ def test_a_refused_launch_is_an_error_that_names_the_cause(total):
     ]
     broken = Executable(x.device, built.program, replace(built.compiled, launches=launches))
     with pytest.raises(tl.DeviceError, match="INVALID_WORK"):
-        broken.run([x._memory, 0, y._memory, 0])
+        broken.run([place_of(x).memory, 0, place_of(y).memory, 0])

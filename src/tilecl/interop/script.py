@@ -38,7 +38,7 @@ class Calls:
         self._lock = threading.Lock()
 
     def __call__(self, call: Call) -> None:
-        variant = str(call.signature), tuple(view._offset for view in call.operands)
+        variant = str(call.signature), tuple(view.offset for view in call.operands)
         with self._lock:
             heard = self._heard[call.identity]
             if variant not in heard and len(heard) <= MOST_VARIANTS:

@@ -58,7 +58,7 @@ def variants(targets: Sequence[Target]) -> list[tl.Workload]:
     """
     found: dict[Hashable, tl.Workload] = {}
     for workload in chain(distinct(targets), *(target.workloads for target in targets)):
-        offsets = tuple(view._offset for view in workload._call.operands)
+        offsets = tuple(view.offset for view in workload._call.operands)
         # As text, a NaN equals itself and -0.0 differs from 0.0.
         found.setdefault((workload, offsets, repr(workload._scalars)), workload)
     return list(found.values())

@@ -7,7 +7,7 @@ import tilecl as tl
 from tests.ops.devices import disguised
 from tests.runtime.kernels import double, ramp
 from tilecl.dsl import dtypes
-from tilecl.runtime.tensors import tensor as tensors
+from tilecl.runtime.tensors import copying
 
 ODD_ARRAYS = {
     "strided": ramp(32)[::2],
@@ -56,7 +56,7 @@ def test_a_tensor_takes_new_quantization_or_another_device():
 
 
 def test_a_sparse_view_is_gathered_on_the_device(monkeypatch):
-    monkeypatch.setattr(tensors, "_WASTE_BYTES", 0)
+    monkeypatch.setattr(copying, "_WASTE_BYTES", 0)
     np.testing.assert_array_equal(tl.tensor(ramp(32))[::2].numpy(), ramp(32)[::2])
 
 

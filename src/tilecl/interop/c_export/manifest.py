@@ -85,10 +85,10 @@ class Exported:
 def _argument(call: Call, place: int) -> Buffer:
     """Its memory is all of the caller's tensor, though an op may read only a view of that."""
     buffer, view = call.trace.program.buffers[place], call.operands[place]
-    reach = call.layouts[view._source].reach
+    reach = call.layouts[view.source].reach
     role = "updated" if place in call.trace.written else "input"
-    size, offset = len(reach) * dtypes.SIZE[buffer.dtype], view._offset - reach.start
-    name = call.names[view._source]
+    size, offset = len(reach) * dtypes.SIZE[buffer.dtype], view.offset - reach.start
+    name = call.names[view.source]
     return Buffer(name, role, buffer.dtype, size, offset, buffer.shape, buffer.strides)
 
 

@@ -26,7 +26,8 @@ kernel void gather(global const uchar *from, global const long *at, global uchar
 class Library:
     def __init__(self, gpu: bool, lock) -> None:
         self.version = f"compiler {VERSION}, pyopencl {metadata.version('pyopencl')}"
-        self._queue = cl.CommandQueue(cl.Context([hardware.chosen()]))
+        self._context = cl.Context([hardware.chosen()])
+        self._queue = cl.CommandQueue(self._context)
         self._device = tl.Device.from_queue(self._queue)
 
     def prepare(self, task: Task) -> tl.Prepared:

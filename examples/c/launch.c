@@ -13,25 +13,41 @@ void check(cl_int status, const char *what) {
     }
 }
 
+enum { OTHER_NAME, LONGER_NAME, SAME_NAME };
+
+/* How a device's name compares with the exported one. Some drivers pad theirs with spaces. */
+static int likeness(cl_device_id device) {
+    char name[1024];
+    check(clGetDeviceInfo(device, CL_DEVICE_NAME, sizeof name, name, NULL), "a name");
+    const char *found = strstr(name, TILECL_DEVICE_NAME);
+    if (!found)
+        return OTHER_NAME;
+    const char *rest = found + strlen(TILECL_DEVICE_NAME);
+    return found == name + strspn(name, " ") && !rest[strspn(rest, " ")] ? SAME_NAME : LONGER_NAME;
+}
+
 static cl_device_id find_device(void) {
     cl_platform_id platforms[MOST];
-    cl_device_id devices[MOST], first = NULL;
+    cl_device_id devices[MOST], best = NULL;
     cl_uint platform_count, device_count;
-    char name[1024];
     check(clGetPlatformIDs(MOST, platforms, &platform_count), "finding a platform");
     for (cl_uint p = 0; p < platform_count && p < MOST; p++) {
         if (clGetDeviceIDs(platforms[p], CL_DEVICE_TYPE_ALL, MOST, devices, &device_count))
             continue;
-        for (cl_uint d = 0; d < device_count && d < MOST; d++) {
-            check(clGetDeviceInfo(devices[d], CL_DEVICE_NAME, sizeof name, name, NULL), "a name");
-            if (strstr(name, TILECL_DEVICE_NAME))
-                return devices[d];
-            first = first ? first : devices[d];
-        }
+        for (cl_uint d = 0; d < device_count && d < MOST; d++)
+            if (!best || likeness(devices[d]) > likeness(best))
+                best = devices[d];
     }
-    check(first ? CL_SUCCESS : CL_DEVICE_NOT_FOUND, "finding a device");
-    fprintf(stderr, "%s is not here, so the first device stands in\n", TILECL_DEVICE_NAME);
-    return first;
+    check(best ? CL_SUCCESS : CL_DEVICE_NOT_FOUND, "finding a device");
+    if (likeness(best) != SAME_NAME)
+        fprintf(stderr, "%s is not here, so another device stands in\n", TILECL_DEVICE_NAME);
+    return best;
+}
+
+static cl_context context_of(cl_command_queue queue) {
+    cl_context context;
+    check(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL), "a queue");
+    return context;
 }
 
 cl_command_queue open_queue(void) {
@@ -41,8 +57,14 @@ cl_command_queue open_queue(void) {
     check(status, "clCreateContext");
     cl_command_queue queue = clCreateCommandQueue(context, device, 0, &status);
     check(status, "clCreateCommandQueue");
-    clReleaseContext(context); /* The queue keeps it. */
+    /* The context stays retained: Intel's runtime would end it, though the queue uses it. */
     return queue;
+}
+
+void close_queue(cl_command_queue queue) {
+    cl_context context = context_of(queue);
+    clReleaseCommandQueue(queue);
+    clReleaseContext(context);
 }
 
 static cl_int set_argument(const layer *self, cl_kernel kernel, cl_uint place,
@@ -59,8 +81,7 @@ static cl_int set_argument(const layer *self, cl_kernel kernel, cl_uint place,
 
 layer layer_create(cl_command_queue queue, const tilecl_workload *workload) {
     cl_int status;
-    cl_context context;
-    check(clGetCommandQueueInfo(queue, CL_QUEUE_CONTEXT, sizeof context, &context, NULL), "a queue");
+    cl_context context = context_of(queue);
     layer self = {workload, queue, NULL, calloc(workload->launch_count + 1, sizeof(cl_kernel)),
                   calloc(workload->buffer_count + 1, sizeof(cl_mem))};
     check(self.kernels && self.buffers ? CL_SUCCESS : CL_OUT_OF_HOST_MEMORY, "calloc");
@@ -102,9 +123,13 @@ void layer_write(const layer *self, size_t buffer, const void *data) {
 void layer_enqueue(const layer *self) {
     for (size_t i = 0; i < self->workload->launch_count; i++) {
         const tilecl_launch *launch = &self->workload->launches[i];
-        check(clEnqueueNDRangeKernel(self->queue, self->kernels[i], launch->dimensions, NULL,
-                                     launch->global_size, launch->local_size, 0, NULL, NULL),
-              "clEnqueueNDRangeKernel");
+        cl_int status = clEnqueueNDRangeKernel(self->queue, self->kernels[i], launch->dimensions,
+                                               NULL, launch->global_size, launch->local_size, 0,
+                                               NULL, NULL);
+        if (status == CL_INVALID_WORK_GROUP_SIZE)
+            fprintf(stderr, "The work-groups of %s are too large here. Tune it on this device, "
+                            "and export it again.\n", launch->kernel);
+        check(status, "clEnqueueNDRangeKernel");
     }
 }
 

@@ -12,6 +12,8 @@ void check(cl_int status, const char *what);
 
 /* An in-order queue on the device that the kernels were exported for, or else on the first. */
 cl_command_queue open_queue(void);
+/* Releases such a queue, and then its context. */
+void close_queue(cl_command_queue queue);
 
 /* A workload that is built, with memory for each of its buffers and every argument set. */
 typedef struct {

@@ -65,6 +65,6 @@ int main(void) {
     cl_command_queue queue = open_queue();
     int right = run(queue, &tilecl_max_pool_0, pool_is_right);
     right &= run(queue, &tilecl_sum_0, sum_is_right);
-    clReleaseCommandQueue(queue);
+    close_queue(queue);
     return right ? EXIT_SUCCESS : EXIT_FAILURE;
 }

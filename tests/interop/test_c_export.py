@@ -32,7 +32,8 @@ def build(tmp_path):
     cc = program("cc")
     if not Path("/usr/include/CL/cl.h").exists():
         pytest.skip("needs OpenCL's headers and loader: Debian's ocl-icd-opencl-dev")
-    if not list(Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors")).glob("*.icd")):
+    vendors = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"))
+    if not (vendors.is_file() or list(vendors.glob("*.icd"))):
         pytest.skip("needs a system OpenCL driver, such as Debian's pocl-opencl-icd")
 
     def compile_with_launcher(source):
@@ -53,6 +54,20 @@ def test_the_example_runs_a_pool_and_a_sum_of_two_launches(tmp_path, build):
     output = subprocess.run([build(EXAMPLE / "main.c")], check=True, stdout=subprocess.PIPE).stdout
     assert b"max_pool: right, launches: 1, scratch bytes: 0" in output
     assert b"sum: right, launches: 2," in output
+
+
+@pytest.mark.parametrize(
+    ("names", "chosen"),
+    [
+        (["Tiny GPU Ti", "Other", "  Tiny GPU ", "Tiny GPU"], "  Tiny GPU "),
+        (["Other", "Not Tiny GPU", "Tiny GPU Ti"], "Not Tiny GPU"),
+        (["Other", "Another"], "Other"),
+    ],
+)
+def test_the_launcher_prefers_the_exact_name(tmp_path, build, names, chosen):
+    export([], tmp_path, ABSENT)
+    run = subprocess.run([build(HERE / "choose.c"), *names], capture_output=True, text=True)
+    assert (run.stdout, "stands in" in run.stderr) == (chosen, chosen.strip() != ABSENT.name)
 
 
 @tl.kernel(name=HOSTILE)

@@ -62,6 +62,23 @@ def test_from_queue_wraps_an_in_order_queue_once():
         tl.Device.from_queue(cl.CommandQueue(context, properties=unordered))
 
 
+def test_a_device_keeps_the_context_that_its_user_drops():
+    context = cl.Context([tl.devices()[0]._driver.device])
+    device = tl.Device.from_queue(cl.CommandQueue(context))
+    del context
+    np.testing.assert_array_equal(double(tl.tensor(ramp(), device=device)), 2 * ramp())
+
+
+def test_a_queue_whose_context_has_ended_is_refused_with_the_remedy():
+    queue = cl.CommandQueue(cl.Context([tl.devices()[0]._driver.device]))
+    try:
+        device = tl.Device.from_queue(queue)
+    except tl.ArgumentError as error:  # on Intel's runtime
+        assert "Hold the pyopencl.Context" in str(error)
+    else:
+        np.testing.assert_array_equal(tl.tensor(ramp(), device=device), ramp())
+
+
 def test_the_pool_reuses_buffers_and_keeps_to_its_cap():
     pool = disguised()._pool
     pool.cap = 10_000

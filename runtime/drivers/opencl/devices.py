@@ -65,7 +65,15 @@ def adopt(handle: int) -> tuple[Driver, LocalQueue]:
     queue = cl.CommandQueue.from_int_ptr(handle)
     driver = LocalDriver(queue.device)
     with translated(driver.report.name):
-        return driver, LocalQueue(queue, driver.report)
+        try:
+            return driver, LocalQueue(queue, driver.report)
+        except cl.LogicError as error:
+            if error.code != cl.status_code.INVALID_CONTEXT:
+                raise
+            raise ArgumentError(
+                "queue's context has ended: this driver does not keep it for the queue. "
+                "Hold the pyopencl.Context in a variable."
+            ) from None
 
 
 def _report(device: cl.Device) -> Report:

@@ -1,11 +1,18 @@
-"""Keeps the tests away from the user's database and caches, and makes skips fail in CI."""
+"""Keeps the tests away from the user's database and caches, and says when they may skip."""
 
 import gc
 import os
+from contextlib import nullcontext
 
 import pytest
 
 import tilecl as tl
+from tests.needs import skip_if_type_refused
+from tests.ops.devices import both_styles
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu-code", action="store_true", help="give the device a GPU's code")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -30,6 +37,21 @@ def own_database(shared_database, tmp_path_factory, monkeypatch):
     if os.environ.get("TILECL_DB") == shared_database:
         monkeypatch.setenv("TILECL_DB", str(tmp_path_factory.mktemp("db") / "results.db"))
     tl.reload()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def style(shared_database, pytestconfig):
+    with tl.use(both_styles()[1]) if pytestconfig.option.gpu_code else nullcontext():
+        yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except tl.Error as error:
+        skip_if_type_refused(error)
+        raise
 
 
 def pytest_collection_finish():

@@ -12,6 +12,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import tilecl as tl
+from tests.needs import device_has
 from tests.ops.devices import both_styles
 
 EXAMPLES = int(os.environ.get("TILECL_EXAMPLES", 50))
@@ -122,7 +123,8 @@ def check(op, args, params, expected, quant=None, **closeness):
 
     compare(op.interpret(*args, **params))
     seed = zlib.crc32(repr((inferred, params)).encode() + wanted[0].tobytes())
-    if seed % DEVICE_SHARE == 0:
+    dtypes = (getattr(each, "dtype", None) for each in (*args, *wanted))
+    if seed % DEVICE_SHARE == 0 and device_has(*dtypes):
         rng = np.random.default_rng(seed)
         device = both_styles()[rng.integers(2)]
         with tl.use(device):

@@ -119,3 +119,16 @@ def test_an_array_with_no_queue_needs_its_device_in_use(queue):
         double(x)
     with tl.use(tl.Device.from_queue(queue)):
         np.testing.assert_array_equal(double(x).get(), 2 * ramp())
+
+
+def test_a_queue_is_flushed_before_another_waits_for_its_events(queue, monkeypatch):
+    other, done = cl.CommandQueue(queue.context), []
+    x = cl.array.to_device(other, ramp()) + 1
+    flush, barrier = cl.CommandQueue.flush, cl.enqueue_barrier
+    monkeypatch.setattr(cl.CommandQueue, "flush", lambda q: done.append(q.int_ptr) or flush(q))
+    monkeypatch.setattr(
+        cl, "enqueue_barrier", lambda *a, **k: done.append("wait") or barrier(*a, **k)
+    )
+    y = double(x.with_queue(queue))
+    assert done == [other.int_ptr, "wait", queue.int_ptr]
+    np.testing.assert_array_equal(y.get(queue=other), 2 * ramp() + 2)

@@ -4,6 +4,7 @@ import atexit
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
@@ -41,8 +42,11 @@ def write_failure(folder: Path, size: int = 1) -> str | None:
     """Why a file of this size cannot be made in the folder, which need not exist yet."""
     existing = next((path for path in (folder, *folder.parents) if os.path.exists(path)), folder)
     try:
-        # Only a write shows quotas and limits on a file's size.
+        # Only taking the room shows quotas and limits on a file's size.
         with tempfile.TemporaryFile(dir=existing) as file:
+            with suppress(AttributeError, OSError):  # where it works, this saves milliseconds
+                os.posix_fallocate(file.fileno(), 0, size)
+                return None
             file.write(bytes(size))
     except OSError as error:
         return error.strerror

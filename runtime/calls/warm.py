@@ -10,7 +10,7 @@ from tilecl.runtime.dispatch import answers
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.signatures.scalars import scalar_value
 from tilecl.runtime.tensors import copying
-from tilecl.runtime.tensors.place import Place, empty, place_key
+from tilecl.runtime.tensors.place import Place, place_key
 from tilecl.runtime.tensors.tensor import Tensor
 
 #: What `Warm.run` returns when the call needs the general path after all.
@@ -30,6 +30,7 @@ class Warm:
         "_hazards",
         "_live",
         "_new",
+        "_results",
         "_returns",
         "_run",
         "_scalars",
@@ -53,11 +54,12 @@ class Warm:
         #: It holds while this is `answers.epoch`.
         self.epoch: object = None
         self._returns, self._count = trace.returns, count
-        #: The results to allocate: each layout, its bytes, and the key of such a tensor.
-        self._new = [
+        #: The results, last first: each layout, its bytes, and the key of such a tensor.
+        self._results = [
             (layout, layout.size * layout.itemsize, place_key(self._device, layout, 0))
-            for layout in (reversed(trace.results) if allocate else ())
+            for layout in reversed(trace.results)
         ]
+        self._new = self._results if allocate else []
         #: The leaf and the shift of each buffer that the executable is given.
         self._views = [(count + order[view.source], view.offset) for view in call.operands]
         self._views += [(at, 0) for at in range(count)]
@@ -102,7 +104,8 @@ class Warm:
 
     def _staged(self, leaves: list[Place], numbers: Any, out: Any) -> Any:
         """A call whose one `out` overlaps an argument, as in `relu(x, out=x)`."""
-        target, temporary = leaves[0], empty(leaves[0].layout, self._device)
+        [(layout, size, key)] = self._results
+        target, temporary = leaves[0], Place(self._device, self._allocate(size), layout, 0, key)
         result = self.run([temporary, *leaves[1:]], numbers, out)
         if result is not DECLINED:
             copying.copy(self._device, temporary, target)

@@ -42,12 +42,12 @@ def key_of(values: Iterable[Any], leaves: list[Any], depth: int = 0) -> tuple[Ha
     key: list[Any] = []
     for value in values:
         kind = type(value)
-        if kind is int or kind is str or value is None:
-            key.append(value)
-        elif kind is Tensor:
+        if kind is Tensor:
             place = place_of(value)
             key.append(place.key)
             leaves.append(place)
+        elif kind is int or value is None or kind is str:
+            key.append(value)
         elif (kind is tuple or kind is list) and not depth:
             key.append(key_of(value, leaves))
         elif kind is float:

@@ -3,7 +3,6 @@
 import weakref
 from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import filterfalse
-from operator import call, is_not
 from typing import NamedTuple
 
 import numpy as np
@@ -33,8 +32,7 @@ class Watch:
     def __init__(self, probes: Iterable[Probe] = (), assigned: Collection[str] = ()) -> None:
         """`assigned` has the names to which the function itself assigns."""
         self.probes, self._assigned = list(probes), assigned
-        self._reads = [probe.read for probe in self.probes]
-        self._values = [probe.value for probe in self.probes]
+        self._checks = [(probe.read, probe.value) for probe in self.probes]
 
     def __bool__(self) -> bool:
         return bool(self.probes)
@@ -44,7 +42,10 @@ class Watch:
 
     def moved(self) -> bool:
         """Whether any has changed since."""
-        return any(map(is_not, map(call, self._reads), self._values))
+        for read, value in self._checks:  # noqa: SIM110, every warm call would pay for `any`
+            if read() is not value:
+                return True
+        return False
 
     def key(self) -> Hashable:
         return tuple((probe.name, probe.key) for probe in self.probes)

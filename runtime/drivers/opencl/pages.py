@@ -8,7 +8,7 @@ import numpy as np
 import pyopencl as cl
 
 #: A smaller buffer may not hold one whole huge page.
-_LARGE_BYTES = 4 << 20
+LARGE_BYTES = 4 << 20
 
 _Memory = TypeVar("_Memory", bound=cl.MemoryObjectHolder)
 
@@ -16,7 +16,7 @@ _Memory = TypeVar("_Memory", bound=cl.MemoryObjectHolder)
 def made_huge(queue: cl.CommandQueue, memory: _Memory) -> _Memory:
     """The same buffer of a CPU, which should not have been used yet. This waits for nothing."""
     advice = getattr(mmap, "MADV_HUGEPAGE", None)
-    if advice is None or memory.size < _LARGE_BYTES:
+    if advice is None or memory.size < LARGE_BYTES:
         return memory
     # A CPU's driver maps the buffer's own memory, and so tells where it is.
     mapping: Any = cl.enqueue_map_buffer(

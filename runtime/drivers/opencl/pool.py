@@ -25,25 +25,22 @@ class LocalPool:
         self._cpu = report.cpu
         if self._cpu:
             self.cap = min(self.cap, _CAP_ON_CPU)
+        #: A smaller buffer needs no care, which spares a warm call some time.
+        self._small = min(pages.LARGE_BYTES, self._largest >> 1)
 
     @property
     def idle_bytes(self) -> int:
         return self._buffers.managed_bytes - self._buffers.active_bytes
 
     def allocate(self, size: int) -> Memory:
+        buffers, small = self._buffers, size < self._small and size <= self.cap
         try:
-            if size > self.cap or size > self._largest >> 1:
-                self.check(size)
-                self._buffers.free_held()
-                large = self._allocator(size)
-                return pages.made_huge(self._queue, large) if self._cpu else large
-            managed = self._buffers.managed_bytes if self._cpu else None
-            memory = self._buffers.allocate(size or 1)  # OpenCL has no empty buffer
-            if managed is not None and self._buffers.managed_bytes > managed:  # it is a new one
-                pages.made_huge(self._queue, memory)
+            # OpenCL has no empty buffer.
+            memory = buffers.allocate(size or 1) if small else self._large(size)
         except cl.Error as error:
             raise DeviceError(f"{self._name} has no room for {size:,} more bytes.") from error
-        self.trim()
+        if buffers.managed_bytes > self.cap:
+            self.trim()
         return memory
 
     def check(self, size: int) -> None:
@@ -57,3 +54,15 @@ class LocalPool:
         buffers = self._buffers
         if buffers.managed_bytes - buffers.active_bytes > self.cap:
             buffers.free_held()
+
+    def _large(self, size: int) -> Memory:
+        if size > self.cap or size > self._largest >> 1:
+            self.check(size)
+            self._buffers.free_held()
+            large = self._allocator(size)
+            return pages.made_huge(self._queue, large) if self._cpu else large
+        managed = self._buffers.managed_bytes
+        memory = self._buffers.allocate(size)
+        if self._cpu and self._buffers.managed_bytes > managed:  # it is a new one
+            pages.made_huge(self._queue, memory)
+        return memory

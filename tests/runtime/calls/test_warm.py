@@ -17,6 +17,7 @@ from tests.runtime.kernels import (
     record_sources,
     sum_and_difference,
 )
+from tilecl.dsl.schedule.space import Space
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls import entry
 
@@ -38,6 +39,13 @@ def test_only_the_first_call_of_each_form_is_cold(cold_calls):
         assert results[1] is y
         assert_equal(results, [2 * (ramp() + step)] * 4)
     assert len(cold_calls) == 4
+
+
+def test_a_first_call_builds_its_space_once(monkeypatch):
+    made, init = [], Space.__init__
+    monkeypatch.setattr(Space, "__init__", lambda *args: made.append(1) or init(*args))
+    assert_equal(tl.kernel(minus)(tl.tensor(ramp()), 3 * ramp()), -2 * ramp())
+    assert len(made) == 1
 
 
 def test_tensors_keep_their_places_when_named_or_repeated(cold_calls):

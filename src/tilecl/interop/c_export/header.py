@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 from tilecl.dsl.compiled import Launch
-from tilecl.interop.c_export.manifest import Buffer, Exported, Scalar
+from tilecl.interop.c_export.manifest import Exported, ExportedBuffer, ExportedScalar
 from tilecl.runtime.store.records import DeviceRecord
 
 #: Compilers limit the length of a string literal, the strictest to about 4,000 characters.
@@ -80,7 +80,7 @@ def _workload(entry: Exported) -> list[str]:
     return ["\n".join(arrays.definitions), definition]
 
 
-def _buffer(buffer: Buffer, name: str, arrays: _Arrays) -> str:
+def _buffer(buffer: ExportedBuffer, name: str, arrays: _Arrays) -> str:
     return _row(
         [
             _string(buffer.name),
@@ -96,7 +96,7 @@ def _buffer(buffer: Buffer, name: str, arrays: _Arrays) -> str:
     )
 
 
-def _scalar(scalar: Scalar) -> str:
+def _scalar(scalar: ExportedScalar) -> str:
     value = bytes.fromhex(scalar.value)
     return _row([_string(scalar.name), _string(scalar.dtype), len(value), _row(value)])
 

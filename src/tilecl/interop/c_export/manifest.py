@@ -3,20 +3,20 @@
 The fields are those of the JSON manifest. `types.h` says what each means.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 import numpy as np
 
 import tilecl as tl
-from tilecl.dsl import compiled, dtypes, ir
-from tilecl.runtime.calls.call import Call, misaligned
+from tilecl.dsl import compiled, ir
+from tilecl.runtime.calls.call import misaligned
 from tilecl.runtime.foresight import foresee
 from tilecl.runtime.store.records import Config, DeviceRecord
 
 
 @dataclass(frozen=True)
-class Buffer:
+class ExportedBuffer:
     name: str
     role: str
     dtype: str
@@ -29,7 +29,7 @@ class Buffer:
 
 
 @dataclass(frozen=True)
-class Scalar:
+class ExportedScalar:
     name: str
     dtype: str
     #: Its bytes in hexadecimal, since JSON has neither NaN nor every 64-bit integer.
@@ -46,8 +46,8 @@ class Exported:
     config: Config
     source: str
     options: str
-    buffers: tuple[Buffer, ...]
-    scalars: tuple[Scalar, ...]
+    buffers: tuple[ExportedBuffer, ...]
+    scalars: tuple[ExportedScalar, ...]
     launches: tuple[compiled.Launch, ...]
     scratch_bytes: int
 
@@ -55,12 +55,15 @@ class Exported:
     def of(cls, identifier: str, workload: tl.Workload, device: DeviceRecord) -> Self:
         """The workload, with the config that a call on `device` would use."""
         call, trace = workload._call, workload._trace
-        program = trace.program
-        arguments = [_argument(call, place) for place in range(len(call.operands))]
-        unaligned = misaligned(trace, [buffer.offset for buffer in arguments])
-        choice, code = foresee(call, device, unaligned)
-        buffers = (*arguments, *map(_own, code.buffers[len(arguments) :]))
-        scalars = zip(program.scalars, workload._scalars, strict=True)
+        offsets = [view.offset - call.layouts[view.source].reach.start for view in call.operands]
+        choice, code = foresee(call, device, misaligned(trace, offsets))
+        buffers = list(map(_buffer, code.buffers))
+        for row, (view, offset) in enumerate(zip(call.operands, offsets, strict=True)):
+            # Its memory is all of the caller's tensor, though an op may read only a view of that.
+            whole, name = call.layouts[view.source], call.names[view.source]
+            size = len(whole.reach) * whole.itemsize
+            buffers[row] = replace(buffers[row], name=name, bytes=size, offset=offset)
+        scalars = zip(trace.program.scalars, call.scalars, strict=True)
         return cls(
             id=identifier,
             name=workload.name,
@@ -70,7 +73,7 @@ class Exported:
             config=choice.config,
             source=code.source,
             options=" ".join(code.options),
-            buffers=buffers,
+            buffers=tuple(buffers),
             scalars=tuple(_scalar(*pair) for pair in scalars),
             launches=code.launches,
             scratch_bytes=code.scratch_bytes,
@@ -82,24 +85,16 @@ class Exported:
         return asdict(self) | {"source": f"{self.id}.cl", "launches": launches}
 
 
-def _argument(call: Call, place: int) -> Buffer:
-    """Its memory is all of the caller's tensor, though an op may read only a view of that."""
-    buffer, view = call.trace.program.buffers[place], call.operands[place]
-    reach = call.layouts[view.source].reach
-    role = "updated" if place in call.trace.written else "input"
-    size, offset = len(reach) * dtypes.SIZE[buffer.dtype], view.offset - reach.start
-    name = call.names[view.source]
-    return Buffer(name, role, buffer.dtype, size, offset, buffer.shape, buffer.strides)
-
-
-def _own(slot: compiled.Slot) -> Buffer:
+def _buffer(slot: compiled.Slot) -> ExportedBuffer:
     shape, strides = slot.shape, slot.strides
-    return Buffer(slot.name, slot.role, slot.dtype, slot.nbytes, 0, shape, strides, slot.data.hex())
+    return ExportedBuffer(
+        slot.name, slot.role, slot.dtype, slot.nbytes, 0, shape, strides, slot.data.hex()
+    )
 
 
-def _scalar(scalar: ir.Scalar, value: ir.Number) -> Scalar:
+def _scalar(scalar: ir.Scalar, value: ir.Number) -> ExportedScalar:
     stored = np.array(value, np.dtype(scalar.dtype).newbyteorder("<"))
-    return Scalar(scalar.name, scalar.dtype, stored.tobytes().hex())
+    return ExportedScalar(scalar.name, scalar.dtype, stored.tobytes().hex())
 
 
 def _launch(launch: compiled.Launch) -> dict[str, object]:

@@ -15,7 +15,7 @@ from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.schedule.space import Space
 from tilecl.dsl.target import Target
 from tilecl.runtime import hardware
-from tilecl.runtime.drivers.interface import Launcher, Program, Queue, Step
+from tilecl.runtime.drivers.interface import Launcher, LaunchStep, Program, Queue
 from tilecl.runtime.store.records import Config
 
 T = TypeVar("T")
@@ -58,7 +58,7 @@ def narrowing(program: ir.Program, limits: Target, config: Config, use: Callable
             config = Space(program, limits).fit(narrower.default)
 
 
-def _steps(compiled: Compiled) -> list[Step]:
+def _steps(compiled: Compiled) -> list[LaunchStep]:
     given = sum(slot.given for slot in compiled.buffers)
     scalars = range(2 * given, 2 * given + compiled.scalar_count)
     own = range(scalars.stop, scalars.stop + len(compiled.buffers) - given)
@@ -68,7 +68,7 @@ def _steps(compiled: Compiled) -> list[Step]:
         "scalar": list(scalars),
     }
     return [
-        Step(
+        LaunchStep(
             launch.name,
             tuple(places[each.kind][each.index] for each in launch.arguments),
             tuple(None if each.kind == "buffer" else each.dtype for each in launch.arguments),

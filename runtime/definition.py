@@ -17,14 +17,14 @@ from tilecl.runtime import device as devices
 from tilecl.runtime import dispatch
 from tilecl.runtime.calls import outputs, running
 from tilecl.runtime.calls.call import Call, misaligned
-from tilecl.runtime.calls.entry import Entry
+from tilecl.runtime.calls.entry import EntryPoint
 from tilecl.runtime.prepared import Prepared
 from tilecl.runtime.signatures.parameters import Described, Parameters
 from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.operand import Operand, Selection
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 from tilecl.runtime.tracer import Tracer
 from tilecl.runtime.workload import Workload
 
@@ -85,7 +85,7 @@ def _brief_errors(method: Callable[Arguments, Result]) -> Callable[Arguments, Re
     return wrapper
 
 
-class Definition(Entry):
+class Definition(EntryPoint):
     __name__: str
     __qualname__: str
 
@@ -203,7 +203,7 @@ class Definition(Entry):
 
 
 def _call(
-    trace: Trace, bound: Invocation, inputs: Inputs, described: Described, watch: Watch
+    trace: KernelTrace, bound: Invocation, inputs: Inputs, described: Described, watch: Watch
 ) -> Call:
     return Call(
         trace=trace,

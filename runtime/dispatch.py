@@ -20,7 +20,7 @@ from tilecl.runtime.messages import log, warn
 from tilecl.runtime.programs import Rejected
 from tilecl.runtime.store import reader
 from tilecl.runtime.store.records import Config, DeviceRecord, Winner
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 
 Origin = Literal["tuned", "nearest", "default", "pinned"]
 
@@ -71,7 +71,7 @@ def remember(winner: Winner) -> None:
     answers.forget()
 
 
-def choose(trace: Trace, record: DeviceRecord) -> Choice:
+def choose(trace: KernelTrace, record: DeviceRecord) -> Choice:
     """The config that the databases give for a kind of device, which need not be present."""
     return answers.choices.get((trace.digest, record), lambda: _look_up(trace, record))
 
@@ -85,7 +85,7 @@ def decide(call: Call, record: DeviceRecord) -> Choice:
 
 
 def build(
-    trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
+    trace: KernelTrace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> tuple[Executable, Choice]:
     """The executable for a choice, or for the default if a stored config does not build."""
     record = connection_of(device).record
@@ -109,7 +109,7 @@ def build(
 
 
 def _executable(
-    trace: Trace, device: Device, choice: Choice, misaligned: frozenset[int]
+    trace: KernelTrace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> Executable:
     compiled = trace.compile(connection_of(device).limits, choice.config, misaligned)
     name = trace.program.name
@@ -130,11 +130,11 @@ def _reason(choice: Choice) -> str:
     return f"{choice.origin} config, found for {choice.winner.key.signature}{stale}"
 
 
-def _default(trace: Trace, record: DeviceRecord) -> Choice:
+def _default(trace: KernelTrace, record: DeviceRecord) -> Choice:
     return Choice(dict(trace.space(record.limits).default), "default")
 
 
-def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
+def _look_up(trace: KernelTrace, record: DeviceRecord) -> Choice:
     key, space = trace.key(), trace.space(record.limits)
     winner = reader.lookup(record, key)
     if winner is None:
@@ -153,7 +153,7 @@ def _look_up(trace: Trace, record: DeviceRecord) -> Choice:
     return Choice(config, "tuned", stale, winner)
 
 
-def _give_up(trace: Trace, record: DeviceRecord, error: Exception) -> Choice:
+def _give_up(trace: KernelTrace, record: DeviceRecord, error: Exception) -> Choice:
     warn(
         f"The stored config of {trace.program.name} no longer builds on {record.name}, so the "
         f"default runs. Tune it again. ({error})"

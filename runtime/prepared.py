@@ -8,7 +8,7 @@ from tilecl.dsl.errors import ArgumentError
 from tilecl.runtime import dispatch
 from tilecl.runtime.calls import outputs
 from tilecl.runtime.calls.call import Call
-from tilecl.runtime.calls.entry import Entry, Live
+from tilecl.runtime.calls.entry import EntryPoint, Live
 from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
 from tilecl.runtime.store.records import Config
@@ -16,7 +16,7 @@ from tilecl.runtime.store.records import Config
 Resolver: TypeAlias = Callable[[tuple[Any, ...], dict[str, Any]], Call]
 
 
-class Prepared(Entry):
+class Prepared(EntryPoint):
     """Call it as you would the kernel, on tensors of the same signature at any offset."""
 
     def __init__(
@@ -76,7 +76,7 @@ class Prepared(Entry):
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         return self._resolver(args, kwargs)
 
-    def _target(self, call: Call, targets: list[outputs.Target]) -> Device:
+    def _target(self, call: Call, targets: list[outputs.Destination]) -> Device:
         if (found := call.device(targets)) not in (None, self._device):
             raise ArgumentError(
                 f"This program was prepared for {self._device}, but the tensors are on another "

@@ -11,7 +11,7 @@ from tilecl.runtime.store.records import Config
 
 
 @dataclass(frozen=True)
-class Scope:
+class CallScope:
     #: Configs by `Call.identity`.
     pins: dict[Hashable, Config] = field(default_factory=dict)
     untuned: bool = False
@@ -21,7 +21,7 @@ class Scope:
     token: str = ""
 
 
-current: ContextVar[Scope] = ContextVar("tilecl.scope", default=Scope())  # noqa: B039, it is frozen
+current: ContextVar[CallScope] = ContextVar("tilecl.scope", default=CallScope())  # noqa: B039, it is frozen
 
 
 @contextmanager

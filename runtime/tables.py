@@ -12,7 +12,7 @@ from typing import Any
 
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.signatures.watch import Same
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 
 UNUSED_BYTES = 64 << 20
 
@@ -24,35 +24,35 @@ _ITEM_BYTES = 32
 _clock = itertools.count()
 
 
-class Kept:
+class CachedTrace:
     """A trace in a kernel's cache, under `key`."""
 
-    def __init__(self, trace: Trace, cache: Lru["Kept"], key: Hashable) -> None:
+    def __init__(self, trace: KernelTrace, cache: Lru["CachedTrace"], key: Hashable) -> None:
         self.trace, self.cache, self.key = trace, weakref.ref(cache), key
         #: A warm call has a key of the same size.
         self.bytes = trace.table_bytes and _COPIES * trace.table_bytes + 2 * _size(key)
 
 
 #: When each was last used. Only `keyrefs` lists these safely while other threads add to them.
-_used: weakref.WeakKeyDictionary[Kept, int] = weakref.WeakKeyDictionary()
-_users: weakref.WeakKeyDictionary[Trace, weakref.WeakKeyDictionary[Lru[Any], None]]
+_used: weakref.WeakKeyDictionary[CachedTrace, int] = weakref.WeakKeyDictionary()
+_users: weakref.WeakKeyDictionary[KernelTrace, weakref.WeakKeyDictionary[Lru[Any], None]]
 _users = weakref.WeakKeyDictionary()
 
 
-def note_user(trace: Trace, cache: Lru[Any]) -> None:
+def note_user(trace: KernelTrace, cache: Lru[Any]) -> None:
     """`cache` holds a trace or its arguments, and is to be cleared when the trace is dropped."""
     if trace.table_bytes:
         _users.setdefault(trace, weakref.WeakKeyDictionary())[cache] = None
 
 
-def note_use(kept: Kept) -> None:
+def note_use(kept: CachedTrace) -> None:
     """A kernel has asked for this trace. Those longest unused are dropped to fit the budget."""
     if not kept.bytes:
         return
     _used[kept] = next(_clock)
     alive = [each for reference in _used.keyrefs() if (each := reference())]
     tables: dict[object, bytes] = {}
-    in_use: set[Trace] = set()
+    in_use: set[KernelTrace] = set()
     room = UNUSED_BYTES
     for each in sorted(alive, key=lambda each: -_used.get(each, 0)):
         latest = tables.setdefault(each.cache, each.trace.tables_digest)
@@ -64,7 +64,7 @@ def note_use(kept: Kept) -> None:
             _drop(each)
 
 
-def _drop(kept: Kept) -> None:
+def _drop(kept: CachedTrace) -> None:
     _used.pop(kept, None)
     if (cache := kept.cache()) is not None:
         cache.discard(kept.key)

@@ -21,7 +21,7 @@ from tilecl.runtime.store.records import Config, WorkloadKey
 from tilecl.runtime.tensors.layout import Layout
 
 
-class Trace:
+class KernelTrace:
     def __init__(self, traced: Traced, fingerprint: Fingerprint) -> None:
         self._traced, self._fingerprint = traced, fingerprint
         self.program = program = traced.program
@@ -47,7 +47,7 @@ class Trace:
             weakref.finalize(self, space_of.cache_clear)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Trace, (self._traced, self._fingerprint)
+        return KernelTrace, (self._traced, self._fingerprint)
 
     @cached_property
     def digest(self) -> bytes:

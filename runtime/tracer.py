@@ -14,7 +14,7 @@ from tilecl.runtime.signatures.reach import reach
 from tilecl.runtime.signatures.rebuilds import Rebuilds
 from tilecl.runtime.signatures.watch import Watch
 from tilecl.runtime.tensors.operand import Operand, selection_of
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 
 
 class Tracer:
@@ -22,9 +22,9 @@ class Tracer:
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self._function = function
-        self._kept: Lru[tables.Kept] = Lru(1024)
+        self._kept: Lru[tables.CachedTrace] = Lru(1024)
         #: Tracing again often gives the same program, which then need not be built again.
-        self._distinct: WeakValueDictionary[Hashable, Trace] = WeakValueDictionary()
+        self._distinct: WeakValueDictionary[Hashable, KernelTrace] = WeakValueDictionary()
         #: What tracing itself counts up. It is no input, or else no trace would serve twice.
         self._counters: set[str] = set()
         ours = (getattr(function, "__module__", None) or "").startswith("tilecl.")
@@ -38,7 +38,7 @@ class Tracer:
 
     def trace(
         self, signature: Hashable, arguments: dict[str, Any], name: str, writable: list[bool]
-    ) -> tuple[Trace, Watch]:
+    ) -> tuple[KernelTrace, Watch]:
         """`signature` is the key of `arguments`. `writable` has a flag for each operand."""
         watched = self.watch(arguments)
         key = name, signature, watched.key()
@@ -51,13 +51,13 @@ class Tracer:
             trace = self._distinct.setdefault((made.digest, made.key()), made)
             if trace is made:
                 self._count(arguments, watched)
-            kept = tables.Kept(trace, self._kept, key)
+            kept = tables.CachedTrace(trace, self._kept, key)
         tables.note_use(self._kept.put(key, kept))
         if not all(writable[at] for at in kept.trace.written):
             self._traced(arguments, name, writable)  # which raises, and shows the store
         return kept.trace, watched
 
-    def _traced(self, arguments: dict[str, Any], name: str, writable: list[bool]) -> Trace:
+    def _traced(self, arguments: dict[str, Any], name: str, writable: list[bool]) -> KernelTrace:
         flags = iter(writable)
 
         def spec(value: object) -> object:
@@ -68,7 +68,7 @@ class Tracer:
 
         specs = mapped(spec, arguments)
         traced = tracing.trace(self._function, name, specs)
-        return Trace(traced, fingerprint(traced.program, specs.values()))
+        return KernelTrace(traced, fingerprint(traced.program, specs.values()))
 
     def _count(self, arguments: dict[str, Any], watched: Watch) -> None:
         if self._rebuilds:

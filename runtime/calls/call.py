@@ -16,12 +16,12 @@ from tilecl.runtime.tensors import foreign
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.operand import Selection
 from tilecl.runtime.tensors.tensor import Tensor, place_of
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 
 
 @dataclass(frozen=True)
 class Call:
-    trace: Trace
+    trace: KernelTrace
     #: The caller's tensors, in the order of the parameters, and the layout that each is to have.
     inputs: Sequence[foreign.Input]
     layouts: tuple[Layout, ...]
@@ -88,7 +88,7 @@ class Call:
         return found
 
 
-def misaligned(trace: Trace, offsets: Sequence[int]) -> frozenset[int]:
+def misaligned(trace: KernelTrace, offsets: Sequence[int]) -> frozenset[int]:
     """The program's buffers that are not aligned, given the offsets of the first of `given`."""
     return frozenset(
         trace.program.buffers.index(buffer)

@@ -26,7 +26,7 @@ _scope = scope.current.get
 Live: TypeAlias = tuple[tuple[str, int | None, bool], ...]
 
 
-class Entry(ABC):
+class EntryPoint(ABC):
     _live: Live = ()
 
     def __init__(self) -> None:
@@ -49,7 +49,7 @@ class Entry(ABC):
     def _resolve(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         """The call that these arguments stand for."""
 
-    def _target(self, call: Call, targets: list[outputs.Target]) -> Device:
+    def _target(self, call: Call, targets: list[outputs.Destination]) -> Device:
         return call.target(targets)
 
     def _build(self, call: Call, device: Device, unaligned: frozenset[int]) -> Executable:

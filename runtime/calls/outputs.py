@@ -14,13 +14,13 @@ from tilecl.runtime.tensors import copying, foreign
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.place import Place
 from tilecl.runtime.tensors.tensor import Tensor, place_of
-from tilecl.runtime.trace import Trace
+from tilecl.runtime.trace import KernelTrace
 
 #: Where the caller wants one result, if anywhere.
-Target: TypeAlias = Tensor | NDArray[Any] | None
+Destination: TypeAlias = Tensor | NDArray[Any] | None
 
 
-def entries(trace: Trace, out: Any) -> list[Any]:
+def entries(trace: KernelTrace, out: Any) -> list[Any]:
     """`out` as one entry for each result."""
     count, name = len(trace.results), trace.program.name
     if out is None:
@@ -35,7 +35,7 @@ def entries(trace: Trace, out: Any) -> list[Any]:
     return list(out) if several else [out]
 
 
-def targets(trace: Trace, out: Any) -> list[Target]:
+def targets(trace: KernelTrace, out: Any) -> list[Destination]:
     """The place in `out` for each result, checked."""
     names = [
         f"out[{at}]" if trace.returns == "tuple" else "out" for at in range(len(trace.results))
@@ -64,20 +64,20 @@ def returned(call: Call, out: Any, results: Sequence[Place | NDArray[Any]]) -> A
     return packed(call.trace, [converted(new) if old is None else old for old, new in pairs])
 
 
-def packed(trace: Trace, results: Sequence[Any]) -> Any:
+def packed(trace: KernelTrace, results: Sequence[Any]) -> Any:
     """One result, a tuple or None, as the kernel returns them."""
     if trace.returns == "tuple":
         return tuple(results)
     return results[0] if results else None
 
 
-def _share_elements(a: Target, b: Target) -> bool:
+def _share_elements(a: Destination, b: Destination) -> bool:
     if isinstance(a, Tensor) and isinstance(b, Tensor):
         return aliasing.share_elements(place_of(a), place_of(b))
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.shares_memory(a, b)
 
 
-def _target(name: str, value: Any, result: Layout) -> Target:
+def _target(name: str, value: Any, result: Layout) -> Destination:
     if value is None:
         return None
     if not foreign.is_array(value):

@@ -20,7 +20,7 @@ from tilecl.runtime.tensors.tensor import Tensor, place_of
 def launch(
     call: Call,
     device: Device,
-    targets: list[outputs.Target],
+    targets: list[outputs.Destination],
     build: Callable[[frozenset[int]], Executable],
 ) -> list[Place]:
     """Enqueue a call and fill `targets`. `build` is told which buffers are misaligned."""
@@ -83,7 +83,9 @@ def _arguments(call: Call, device: Device | None) -> list[Place]:
     return arguments
 
 
-def _place(layout: Layout, target: outputs.Target, device: Device, others: list[Place]) -> Place:
+def _place(
+    layout: Layout, target: outputs.Destination, device: Device, others: list[Place]
+) -> Place:
     """That of `target` if the kernel may write straight into it, and else a new one."""
     if isinstance(target, Tensor):
         place = place_of(target)

@@ -88,7 +88,7 @@ Event: TypeAlias = Any
 
 
 @dataclass(frozen=True)
-class Step:
+class LaunchStep:
     """One launch, whose arguments are taken from the list of values that each run is given."""
 
     kernel: str
@@ -147,7 +147,7 @@ class Queue(ABC):
         """A program from source or from a binary. Raises `BuildError`, or `disk.NoRoom`."""
 
     @abstractmethod
-    def launcher(self, program: Program, steps: Sequence[Step]) -> Launcher:
+    def launcher(self, program: Program, steps: Sequence[LaunchStep]) -> Launcher:
         """A function that any thread may call. It checks nothing."""
 
     @abstractmethod

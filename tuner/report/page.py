@@ -11,7 +11,7 @@ from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.records import DeviceRecord
 from tilecl.tuner import figures
 from tilecl.tuner.report import charts, knobs
-from tilecl.tuner.report.summary import Entry, Section, sections
+from tilecl.tuner.report.summary import ReportRow, Section, sections
 
 
 def render(database: Database, devices: Sequence[DeviceRecord] | None = None) -> str:
@@ -37,7 +37,7 @@ def _overview(section: Section) -> Markup:
     return Markup(charts.overview(section.winners))
 
 
-def _search(entry: Entry) -> Markup:
+def _search(entry: ReportRow) -> Markup:
     assert entry.search is not None
     default = entry.winner.default_time_us if entry.winner else None
     return Markup(charts.search(entry.search, default, knobs.importance(entry.search.trials)))

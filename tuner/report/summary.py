@@ -10,7 +10,7 @@ from tilecl.tuner.figures import geometric_mean
 
 
 @dataclass
-class Entry:
+class ReportRow:
     """One workload on one device. One that failed, or was never finished, has no winner."""
 
     key: WorkloadKey
@@ -36,7 +36,7 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Failure:
+class FailureCount:
     """One kind of failed trial."""
 
     kind: str
@@ -48,7 +48,7 @@ class Failure:
 @dataclass(frozen=True)
 class Section:
     device: DeviceRecord
-    entries: Sequence[Entry]
+    entries: Sequence[ReportRow]
 
     @property
     def winners(self) -> list[Winner]:
@@ -63,7 +63,7 @@ class Section:
         return geometric_mean(winner.copy_share for winner in self.winners)
 
     @property
-    def failures(self) -> list[Failure]:
+    def failures(self) -> list[FailureCount]:
         reasons: dict[str, Counter[str]] = {}
         workloads: Counter[str] = Counter()
         for entry in self.entries:
@@ -71,7 +71,7 @@ class Section:
             for (kind, reason), count in entry.failures.items():
                 reasons.setdefault(kind, Counter())[reason] += count
         found = [
-            Failure(kind, counts.total(), workloads[kind], counts.most_common(1)[0][0])
+            FailureCount(kind, counts.total(), workloads[kind], counts.most_common(1)[0][0])
             for kind, counts in reasons.items()
         ]
         return sorted(found, key=lambda failure: -failure.trials)
@@ -79,13 +79,13 @@ class Section:
 
 def sections(database: Database, devices: Sequence[DeviceRecord]) -> list[Section]:
     """A section for each of `devices` that has a winner or a trial."""
-    entries: dict[str, dict[str, Entry]] = {device.id: {} for device in devices}
+    entries: dict[str, dict[str, ReportRow]] = {device.id: {} for device in devices}
     sources = database.sources()
     for winner in database.winners():
         if winner.device.id in entries:
             source = sources.get((winner.device.id, winner.key.hash))
-            entries[winner.device.id][winner.key.hash] = Entry(winner.key, winner, source)
+            entries[winner.device.id][winner.key.hash] = ReportRow(winner.key, winner, source)
     for search in database.searches():
         if search.trials and search.device.id in entries:
-            entries[search.device.id].setdefault(search.key.hash, Entry(search.key)).add(search)
+            entries[search.device.id].setdefault(search.key.hash, ReportRow(search.key)).add(search)
     return [Section(d, list(entries[d.id].values())) for d in devices if entries[d.id]]

@@ -22,7 +22,7 @@ _LEARNING_RATE = 0.15
 _MANY_POINTS = 64
 
 
-class Model:
+class Surrogate:
     """Two points are alike by exp(-distance), where each knob adds its weighted differences.
 
     A knob differs by how far it moved, by having moved at all, and by whether its value is a

@@ -11,7 +11,7 @@ from optuna.samplers import BaseSampler
 from optuna.trial import FrozenTrial, TrialState
 
 from tilecl.tuner.search.grid import Grid, Point
-from tilecl.tuner.search.model import Floats, Model
+from tilecl.tuner.search.model import Floats, Surrogate
 
 #: The model takes over after this many times from near the seeds, or else this many random points.
 _FIRST_TIMES, _FIRST_POINTS = 4, 10
@@ -39,7 +39,7 @@ class NeighbourSampler(BaseSampler):
     def __init__(self, grid: Grid, seed: int | Sequence[int], seeds: list[Point]) -> None:
         self._grid, self._seeds = grid, seeds
         self._rng = np.random.default_rng(seed)
-        self._model = Model(grid)
+        self._model = Surrogate(grid)
         self._daring = _DARING
         self._points: dict[int, Point] = {}
         self._fitted: set[Point] = set()

@@ -24,7 +24,7 @@ _BOUNDARY = 256
 _PIECE_BYTES = 1 << 30
 
 
-class Region:
+class GuardedBuffer:
     """One OpenCL buffer with `copies` of: a guard zone, `size` bytes from `start`, a guard zone.
 
     `first` is the place of the tensor's first element in those bytes, and `skew` is its distance
@@ -108,7 +108,7 @@ class Memory:
 
     def __init__(self, queue: Queue, problem: TuningProblem, copies: int) -> None:
         self.queue, self.problem = queue, problem
-        self.regions: dict[ir.Buffer, Region] = {}
+        self.regions: dict[ir.Buffer, GuardedBuffer] = {}
         self._turns = itertools.count(1)
         for number, buffer in enumerate(problem.program.buffers):
             width = SIZE[buffer.dtype]
@@ -116,9 +116,9 @@ class Memory:
             if buffer.role in ("argument", "output"):
                 first = -buffer.reach[0] * width if size else 0
                 skew = width if number in problem.misaligned else 0
-                self.regions[buffer] = Region(queue, buffer.name, size, copies, first, skew)
+                self.regions[buffer] = GuardedBuffer(queue, buffer.name, size, copies, first, skew)
             else:
-                self.regions[buffer] = Region(queue, buffer.name, size)
+                self.regions[buffer] = GuardedBuffer(queue, buffer.name, size)
 
     def fill(self, contents: Mapping[ir.Buffer, data.Contents]) -> None:
         for buffer, region in self.regions.items():
@@ -145,7 +145,7 @@ class Bound:
             if slot.role == "table":
                 own.append(memory.queue.constant(slot.data))
                 continue
-            self.scratch.append(Region(memory.queue, "its scratch memory", slot.nbytes))
+            self.scratch.append(GuardedBuffer(memory.queue, "its scratch memory", slot.nbytes))
             self.scratch[-1].clear()
             own.append(self.scratch[-1].memory)
         pairs = zip(regions, compiled.buffers, strict=False)

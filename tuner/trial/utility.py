@@ -3,7 +3,7 @@
 import numpy as np
 
 from tilecl.runtime import hardware
-from tilecl.runtime.drivers.interface import Event, Memory, Queue, Step
+from tilecl.runtime.drivers.interface import Event, LaunchStep, Memory, Queue
 
 
 class Utility:
@@ -17,5 +17,7 @@ class Utility:
         # One size of work-group for every buffer, as some drivers compile again for each.
         group = 1 << (min(256, limit, report.max_group_shape[0]).bit_length() - 1)
         dtypes = tuple(str(a.dtype) if isinstance(a, np.generic) else None for a in arguments)
-        step = Step(kernel, tuple(range(len(dtypes))), dtypes, (items + -items % group,), (group,))
+        step = LaunchStep(
+            kernel, tuple(range(len(dtypes))), dtypes, (items + -items % group,), (group,)
+        )
         return self._queue.launcher(self._program, [step])(arguments)

@@ -9,13 +9,17 @@ from typing import Any
 
 import pyopencl as cl
 
-from tilecl.runtime.drivers.interface import Event, Launcher, Report, Step
+from tilecl.runtime.drivers.interface import Event, Launcher, LaunchStep, Report
 from tilecl.runtime.drivers.opencl.errors import failure
 from tilecl.runtime.drivers.opencl.program import LocalProgram
 
 
 def launcher(
-    queue: cl.CommandQueue, name: str, program: LocalProgram, steps: Sequence[Step], events: bool
+    queue: cl.CommandQueue,
+    name: str,
+    program: LocalProgram,
+    steps: Sequence[LaunchStep],
+    events: bool,
 ) -> Launcher:
     """`name` is the device's. Without `events`, no launch asks the driver for one."""
     prepared = []
@@ -54,7 +58,7 @@ def _picker(places: tuple[int, ...]) -> Callable[[Sequence[Any]], Sequence[Any]]
 
 
 def _without_event(
-    queue: cl.CommandQueue, kernel: cl.Kernel, step: Step, with_event: Callable[[], Event]
+    queue: cl.CommandQueue, kernel: cl.Kernel, step: LaunchStep, with_event: Callable[[], Event]
 ) -> Callable[[], Event]:
     handles = ctypes.c_void_p(queue.int_ptr), ctypes.c_void_p(kernel.int_ptr)
     sizes = [(ctypes.c_size_t * len(size))(*size) for size in (step.global_size, step.local_size)]

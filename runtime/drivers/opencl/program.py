@@ -9,7 +9,7 @@ import platformdirs
 import pyopencl as cl
 
 from tilecl.runtime import disk
-from tilecl.runtime.drivers.interface import BuildError, Program, Report, Step
+from tilecl.runtime.drivers.interface import BuildError, LaunchStep, Program, Report
 from tilecl.runtime.drivers.opencl import pocl
 from tilecl.runtime.drivers.opencl.errors import translated
 
@@ -55,7 +55,7 @@ class LocalProgram(Program):
         with self.lock, translated(self._name):
             return cast(int, self._kernel(kernel).get_work_group_info(query, self._device))
 
-    def kernel(self, step: Step) -> cl.Kernel:
+    def kernel(self, step: LaunchStep) -> cl.Kernel:
         """The step's kernel, told the types of its arguments: then each takes 1 µs, not 25."""
         with self.lock, translated(self._name):
             kernel = self._kernel(step.kernel)

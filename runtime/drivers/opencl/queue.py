@@ -6,7 +6,15 @@ from typing import Any
 import pyopencl as cl
 from numpy.typing import NDArray
 
-from tilecl.runtime.drivers.interface import Event, Launcher, Memory, Program, Queue, Report, Step
+from tilecl.runtime.drivers.interface import (
+    Event,
+    Launcher,
+    LaunchStep,
+    Memory,
+    Program,
+    Queue,
+    Report,
+)
 from tilecl.runtime.drivers.opencl import launching, pages
 from tilecl.runtime.drivers.opencl.errors import failure, translated
 from tilecl.runtime.drivers.opencl.pool import LocalPool
@@ -27,7 +35,7 @@ class LocalQueue(Queue):
     def build(self, code: str | bytes, options: str = "") -> Program:
         return LocalProgram(self.context, self.native.device, self.report, code, options)
 
-    def launcher(self, program: Program, steps: Sequence[Step]) -> Launcher:
+    def launcher(self, program: Program, steps: Sequence[LaunchStep]) -> Launcher:
         assert isinstance(program, LocalProgram)
         events = self.timed or not launching.pauses_at_events(self.report)
         return launching.launcher(self.native, self.report.name, program, steps, events)

@@ -13,7 +13,7 @@ import numpy as np
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop import script
-from tilecl.interop.campaign_format import Entry, parse, place, refusal, suggest
+from tilecl.interop.campaign_format import WorkloadTable, parse, place, refusal, suggest
 from tilecl.runtime.definition import Definition
 from tilecl.runtime.op import Op
 
@@ -50,7 +50,7 @@ def read(path: Path) -> list[tl.Workload]:
     return workloads
 
 
-def _workloads(entry: Entry, folder: Path) -> Iterator[tl.Workload]:
+def _workloads(entry: WorkloadTable, folder: Path) -> Iterator[tl.Workload]:
     op = _find(entry.op.strip(), folder)
     combinations = list(_combinations(entry))
     for tensors in combinations:
@@ -83,13 +83,13 @@ def _find(name: str, folder: Path) -> Definition:
     raise tl.ArgumentError(f"op: {module_name} has no {attribute!r}; {suggest(attribute, found)}")
 
 
-def _choices(entry: Entry) -> list[list[Any]]:
+def _choices(entry: WorkloadTable) -> list[list[Any]]:
     """Shapes, then dtypes, of the workload and of each input. [None] where there are none."""
     own = [tensor.own(key) for tensor in entry.inputs for key in ("shape", "dtype")]
     return [choices or [None] for choices in (entry.shapes, entry.dtypes, *own)]
 
 
-def _combinations(entry: Entry) -> Iterator[list[_StandIn]]:
+def _combinations(entry: WorkloadTable) -> Iterator[list[_StandIn]]:
     for shared_shape, shared_dtype, *own in product(*_choices(entry)):
         yield [
             _StandIn(
@@ -101,7 +101,9 @@ def _combinations(entry: Entry) -> Iterator[list[_StandIn]]:
         ]
 
 
-def _bind(op: Definition, entry: Entry, tensors: Sequence[_StandIn]) -> inspect.BoundArguments:
+def _bind(
+    op: Definition, entry: WorkloadTable, tensors: Sequence[_StandIn]
+) -> inspect.BoundArguments:
     """Inputs with no name go, in order, to the parameters that are left open."""
     signature = inspect.signature(op)
     groups: dict[str, list[_StandIn]] = {}

@@ -101,7 +101,7 @@ class Input(_Table):
         return [one] if one is not None else getattr(self, f"{key}s") or []
 
 
-class Entry(_Table):
+class WorkloadTable(_Table):
     """One [[workload]]. Its `shapes` and `dtypes` serve all inputs that state none, in step."""
 
     op: str
@@ -129,10 +129,10 @@ class Entry(_Table):
 
 
 class _Campaign(_Table):
-    workload: list[Entry] = Field(default_factory=list)
+    workload: list[WorkloadTable] = Field(default_factory=list)
 
 
-def parse(path: Path) -> list[Entry]:
+def parse(path: Path) -> list[WorkloadTable]:
     try:
         text = path.read_text(encoding="utf-8-sig")
         document = tomllib.loads(text)

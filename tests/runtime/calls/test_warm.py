@@ -26,8 +26,8 @@ assert_equal = np.testing.assert_array_equal
 
 @pytest.fixture
 def cold_calls(monkeypatch):
-    calls, cold = [], entry.Entry._cold
-    monkeypatch.setattr(entry.Entry, "_cold", lambda *args: calls.append(1) or cold(*args))
+    calls, cold = [], entry.EntryPoint._cold
+    monkeypatch.setattr(entry.EntryPoint, "_cold", lambda *args: calls.append(1) or cold(*args))
     return calls
 
 

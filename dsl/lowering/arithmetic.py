@@ -26,10 +26,13 @@ def container(dtype: str, bounds: Range) -> str:
 class Arithmetic:
     def __init__(self, build: Builder) -> None:
         self._build = build
+        self._integers: dict[int, Value] = {}
 
     def integer(self, number: int) -> Value:
-        dtype = "uint64" if number >= 1 << 63 else container("int64", (number, number))
-        return self._build.const(dtype, number)
+        if number not in self._integers:
+            dtype = "uint64" if number >= 1 << 63 else container("int64", (number, number))
+            self._integers[number] = self._build.const(dtype, number)
+        return self._integers[number]
 
     def literal(self, dtype: str, number: bool | int | float) -> Value:
         return (

@@ -18,6 +18,7 @@ class Indices:
         self._variables: dict[Value, Affine] = {}
         self._indices: dict[Affine, Value] = {}
         self._conditions: dict[Affine, Value] = {}
+        self._lanes: dict[Atom, int] = {}
         self._noted: list[Affine] | None = None
 
     @contextmanager
@@ -105,7 +106,9 @@ class Indices:
         return self._math.all([self.nonnegative(form), self.below(form, extent)])
 
     def lanes_of(self, atom: Atom) -> int:
-        return max(_source(variable).width for variable in affine.variables(atom))
+        if atom not in self._lanes:
+            self._lanes[atom] = max(_source(each).width for each in affine.variables(atom))
+        return self._lanes[atom]
 
     def width_of(self, form: Affine) -> int:
         return max(map(self.lanes_of, form.terms), default=1)

@@ -1,6 +1,6 @@
 """The compiler's front door: a program and a config in, OpenCL C and its launches out."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +28,7 @@ def compile_program(
     target: Target,
     config: Mapping[str, Any],
     misaligned: Collection[int] = frozenset(),
+    show: Callable[[str, Function], None] = lambda name, kernel: None,
 ) -> Compiled:
     """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
     exact = needs_exact_floats(program)
@@ -50,6 +51,7 @@ def compile_program(
         sources.append(printer.source(name, target.state_group_size))
         arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
+        show(name, kernel)  # for TILECL_DEBUG
     table = tuple(slot_of(program, buffer) for buffer in rows)
     source = program_source(sources, library, exact)
     return Compiled(source, options, table, len(program.scalars), tuple(launches))

@@ -1,14 +1,15 @@
 """Which config a call runs with: pinned, tuned, the nearest shape's, or the default."""
 
-import logging
 import os
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
-from tilecl.dsl.compiler import VERSION
+from tilecl.dsl.compiler import VERSION, compile_program
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.dsl.listing import listing
+from tilecl.dsl.lowering.code import Function
+from tilecl.dsl.lowering.dump import dump
 from tilecl.dsl.schedule.roles import by_role
 from tilecl.dsl.schedule.space import borrowed
 from tilecl.runtime import binding, scope
@@ -16,7 +17,7 @@ from tilecl.runtime.bounded import Lru
 from tilecl.runtime.calls.call import Call
 from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.executable import Executable
-from tilecl.runtime.messages import log, warn
+from tilecl.runtime.messages import IR_LEVEL, log, warn
 from tilecl.runtime.programs import Rejected
 from tilecl.runtime.store import reader
 from tilecl.runtime.store.records import Config, DeviceRecord, Winner
@@ -111,13 +112,18 @@ def build(
 def _executable(
     trace: KernelTrace, device: Device, choice: Choice, misaligned: frozenset[int]
 ) -> Executable:
-    compiled = trace.compile(connection_of(device).limits, choice.config, misaligned)
-    name = trace.program.name
-    log.info("%s on %s: %s: %s", name, device.name, _reason(choice), choice.config)
-    log.debug("%s: OpenCL C\n%s", name, compiled.source)
-    if log.isEnabledFor(logging.DEBUG - 1):
-        log.log(logging.DEBUG - 1, "%s: IR\n%s", name, listing(trace.program))
-    return Executable(device, trace.program, compiled)
+    program, limits = trace.program, connection_of(device).limits
+    log.info("%s on %s: %s: %s", program.name, device.name, _reason(choice), choice.config)
+    compiled = trace.compile(limits, choice.config, misaligned)
+    log.debug("%s: OpenCL C\n%s", program.name, compiled.source)
+    if log.isEnabledFor(IR_LEVEL):
+        log.log(IR_LEVEL, "%s: tile IR\n%s", program.name, listing(program))
+        compile_program(program, limits, choice.config, misaligned, _log_loop_ir)
+    return Executable(device, program, compiled)
+
+
+def _log_loop_ir(name: str, kernel: Function) -> None:
+    log.log(IR_LEVEL, "%s: loop IR\n%s", name, dump(kernel))
 
 
 def _reason(choice: Choice) -> str:

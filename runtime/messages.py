@@ -7,8 +7,9 @@ import warnings
 
 log = logging.getLogger("tilecl")
 
+IR_LEVEL = logging.DEBUG - 1
 #: The config chosen and why; then the OpenCL C as well; then the IR as well.
-_LEVELS = {"1": logging.INFO, "2": logging.DEBUG, "3": logging.DEBUG - 1}
+_LEVELS = {"1": logging.INFO, "2": logging.DEBUG, "3": IR_LEVEL}
 
 
 def warn(message: str) -> None:

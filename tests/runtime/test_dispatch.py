@@ -121,8 +121,16 @@ def test_the_default_narrows_to_what_a_built_kernel_allows(monkeypatch):
 @pytest.mark.parametrize("level", [1, 2, 3])
 def test_the_debug_variable_shows_the_config_then_the_source_then_the_ir(level):
     said = python("double(ramp())", TILECL_DEBUG=str(level))
-    shown = [text in said for text in ("default config, as", "__kernel", "argument x: float32[16]")]
-    assert shown == [n < level for n in range(3)]
+    parts = "default config, as", "__kernel", "argument x: float32[16]", "global x: float32[0..15]"
+    found = [said.index(part) for part in parts if part in said]
+    assert found == sorted(said.index(part) for part in parts[: [1, 2, 4][level - 1]])
+
+
+def test_the_logger_serves_without_the_variable(caplog):
+    with caplog.at_level("INFO", "tilecl"), tl.untuned():
+        tl.kernel(double.__wrapped__)(ramp())
+    [message] = caplog.messages
+    assert message.startswith("double on ") and "default config, as tl.untuned asks" in message
 
 
 def transposing(names):

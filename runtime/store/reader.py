@@ -4,7 +4,7 @@ import atexit
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -35,40 +35,29 @@ def lookup(device: DeviceRecord, key: WorkloadKey) -> Winner | None:
 
     The answer is not kept, so the caller should keep it.
     """
-    return exact(device, key) or next(iter(nearest(device, key)), None)
+    if remembered := _remembered.get((device.id, key.hash)):
+        return remembered
+    near = []
+    # Each database is opened once, since that takes longer than its queries.
+    for winner in _ask_each(None, lambda q: _own(q, device, key) or _near(q, device, key, 1)):
+        if winner.key.hash == key.hash:
+            return winner
+        near.append(winner)
+    return next(iter(_ranked(device, key, near)), None)
 
 
 def exact(device: DeviceRecord, key: WorkloadKey) -> Winner | None:
     """The workload's own winner: the user's, else the packaged one. It may be another driver's."""
-
-    def ask(query: Query) -> list[Winner]:
-        found = (queries.winner(query, owner, key.hash) for owner in queries.ids(query, device))
-        return list(islice(filter(None, found), 1))
-
-    return _remembered.get((device.id, key.hash)) or next(_ask_each(None, ask), None)
+    stored = _ask_each(None, lambda query: _own(query, device, key))
+    return _remembered.get((device.id, key.hash)) or next(stored, None)
 
 
 def nearest(
     device: DeviceRecord, key: WorkloadKey, count: int = 1, db: Name = None
 ) -> list[Winner]:
     """The winners of the nearest shapes in `db` and the packaged database, nearest first."""
-    with _lock:
-        found = [
-            winner
-            for (owner, _), winner in _remembered.items()
-            if (owner, winner.key.family) == (device.id, key.family)
-            and len(winner.key.extents) == len(key.extents)
-        ]
-
-    def ask(query: Query) -> list[Winner]:
-        owners = queries.ids(query, device)
-        return [winner for owner in owners for winner in queries.nearest(query, owner, key, count)]
-
-    found += _ask_each(db, ask)
-    by_shape: dict[tuple[int, ...], Winner] = {}
-    for winner in found:
-        by_shape.setdefault(winner.key.extents, winner)
-    return sorted(by_shape.values(), key=lambda winner: queries.distance(key, winner.key))[:count]
+    stored = _ask_each(db, lambda query: _near(query, device, key, count))
+    return _ranked(device, key, stored)[:count]
 
 
 def remember(winner: Winner) -> None:
@@ -87,6 +76,31 @@ def reload() -> None:
 
 
 atexit.register(reload)
+
+
+def _own(query: Query, device: DeviceRecord, key: WorkloadKey) -> list[Winner]:
+    found = (queries.winner(query, owner, key.hash) for owner in queries.ids(query, device))
+    return list(islice(filter(None, found), 1))
+
+
+def _near(query: Query, device: DeviceRecord, key: WorkloadKey, count: int) -> list[Winner]:
+    owners = queries.ids(query, device)
+    return [winner for owner in owners for winner in queries.nearest(query, owner, key, count)]
+
+
+def _ranked(device: DeviceRecord, key: WorkloadKey, stored: Iterable[Winner]) -> list[Winner]:
+    """One winner for each shape among those remembered and those stored, nearest first."""
+    with _lock:
+        found = [
+            winner
+            for (owner, _), winner in _remembered.items()
+            if (owner, winner.key.family) == (device.id, key.family)
+            and len(winner.key.extents) == len(key.extents)
+        ]
+    by_shape: dict[tuple[int, ...], Winner] = {}
+    for winner in (*found, *stored):
+        by_shape.setdefault(winner.key.extents, winner)
+    return sorted(by_shape.values(), key=lambda winner: queries.distance(key, winner.key))
 
 
 def _ask_each(db: Name, ask: Callable[[Query], list[Winner]]) -> Iterator[Winner]:

@@ -8,7 +8,7 @@ import tilecl as tl
 from tilecl.ops import _checks as check
 from tilecl.ops._activation import Activation, Bounds, activate, read_activation
 from tilecl.ops._indexing import replaced
-from tilecl.ops._integers import by_channel, rescaled, zero_point
+from tilecl.ops._integers import by_channel, rescaled, rescaled_once, zero_point
 from tilecl.ops._layouts import Layout, read_layout
 from tilecl.ops._windows import Padding, Window, read_window
 
@@ -61,11 +61,13 @@ def conv2d(
     layout: str | None = None,
     activation: Activation = None,
     out_quant: tl.Quant | None = None,
+    rounding: str = "twice",
 ) -> tl.Bound:
     """Cross-correlate C channels with O filters, each of which reads one of `groups` parts.
 
     The weight is [O, C / groups, KH, KW] with NCHW and [O, KH, KW, C / groups] with NHWC.
-    Quantized data follows the rule of `depthwise_conv2d`.
+    Quantized data follows the rule of `depthwise_conv2d`, or with `rounding="once"` that of
+    TFLite's fully connected layers.
     """
     axes = _read_operands(x, weight, layout)
     channels = x.shape[axes.channel]
@@ -78,48 +80,73 @@ def conv2d(
         allowed = f"{form.format(channels // groups)}, for {channels} channels in {groups} groups"
         raise check.refuse("weight's shape", weight.shape, allowed)
     order = (0, axes.channel, *axes.spatial)
-    return _bind(x, weight, bias, axes, order, stride, padding, dilation, activation, out_quant)
+    once = check.choice("rounding", rounding, ("twice", "once")) == "once" and bool(x.quant)
+    window = stride, padding, dilation
+    return _bind(x, weight, bias, axes, order, *window, activation, out_quant, once)
 
 
-@tl.kernel
-def _convolve(
-    x: tl.View,
-    weight: tl.View,
-    bias: tl.View | None,
-    channel: int,
-    order: tuple[int, ...],
-    window: Window,
-    bounds: Bounds,
-    out_quant: tl.Quant | None,
-) -> tl.View:
-    w = weight.transpose(order)
-    outputs, depth = w.shape[:2]
-    groups = x.shape[channel] // max(depth, 1)
-    y = tl.empty(replaced(window.output_shape(x.shape), channel, outputs), x.dtype, out_quant)
-    for at in tl.tile(y.shape):
-        o = at[channel]
-        k, ky, kx = tl.span(w.shape[1:])
-        c = k if groups <= 1 else o // (outputs // groups) * depth + k
-        values = x.padded(zero_point(x))[replaced(window.cell(at, (ky, kx)), channel, c)]
-        if out_quant is None:
-            total = tl.sum(values * w[o, k, ky, kx], (k, ky, kx))
-            y[at] = activate(total if bias is None else total + bias[o], bounds)
-        else:
+def _kernel(once: bool) -> tl.Kernel:
+    """The rounding is no argument, since stored winners are found by a kernel's arguments."""
+
+    @tl.kernel
+    def convolve(
+        x: tl.View,
+        weight: tl.View,
+        bias: tl.View | None,
+        channel: int,
+        order: tuple[int, ...],
+        window: Window,
+        bounds: Bounds,
+        out_quant: tl.Quant | None,
+    ) -> tl.View:
+        w = weight.transpose(order)
+        y = tl.empty(replaced(window.output_shape(x.shape), channel, len(w)), x.dtype, out_quant)
+        for at in tl.tile(y.shape):
+            o = at[channel]
+            values, gains, taps = factors(x, w, at, channel, window)
+            if out_quant is None:
+                total = tl.sum(values * gains, taps)
+                y[at] = activate(total if bias is None else total + bias[o], bounds)
+                continue
             row = None if w.quant and w.quant.axis is None else o
-            gains = w[o, k, ky, kx] - by_channel(zero_point(w), row, "int32")
-            total = tl.sum((values - zero_point(x)) * gains, (k, ky, kx), dtype="int32")
+            gains = gains - by_channel(zero_point(w), row, "int32")
+            total = tl.sum((values - zero_point(x)) * gains, taps, dtype="int32")
             total = total if bias is None else total + bias[o]
-            scaled = rescaled(total, _multipliers(x, w, out_quant), row)
+            ratios = multipliers(x, w, out_quant, narrow=w.dtype == "uint8" and not once)
+            if once:
+                scaled = rescaled_once(total, ratios, row, y.dtype)
+            else:
+                scaled = rescaled(total, ratios, row)
             y[at] = activate(scaled + out_quant.zero_point, bounds)
-    return y
+        return y
+
+    return convolve
 
 
-def _multipliers(x: tl.View, weight: tl.View, out_quant: tl.Quant) -> list[float]:
-    """x's scale times the weight's over the result's, rounded at the points where TFLite rounds."""
+_CONVOLVE = {once: _kernel(once) for once in (False, True)}
+
+
+def factors(
+    x: tl.View, w: tl.View, at: tuple[tl.Tile, ...], channel: int, window: Window
+) -> tuple[tl.Tile, tl.Tile, tuple[tl.Tile, ...]]:
+    """The inputs and the weights that meet in the result `at` an index, and their spans.
+
+    `w` is [O, C / groups, KH, KW].
+    """
+    outputs, depth = w.shape[:2]
+    groups, o = x.shape[channel] // max(depth, 1), at[channel]
+    k, ky, kx = tl.span(w.shape[1:])
+    c = k if groups <= 1 else o // (outputs // groups) * depth + k
+    values = x.padded(zero_point(x))[replaced(window.cell(at, (ky, kx)), channel, c)]
+    return values, w[o, k, ky, kx], (k, ky, kx)
+
+
+def multipliers(x: tl.View, weight: tl.View, out_quant: tl.Quant, *, narrow: bool) -> list[float]:
+    """x's scale times the weight's over the result's. `narrow` rounds the product to float32."""
     assert x.quant and weight.quant
     sx, sw, sy = (np.array(q.scale, "float32", ndmin=1) for q in (x.quant, weight.quant, out_quant))
     with np.errstate(over="ignore"):
-        product = sx * sw if weight.dtype == "uint8" else sx * sw.astype("float64")
+        product = sx * sw if narrow else sx * sw.astype("float64")
     return list(product.astype("float64") / sy)
 
 
@@ -150,6 +177,7 @@ def _bind(
     dilation: object,
     activation: object,
     out_quant: tl.Quant | None,
+    once: bool = False,
 ) -> tl.Bound:
     """Check what both share. Transposed by `order`, the weight is [O, C / groups, KH, KW]."""
     outputs, depth, *sizes = (weight.shape[axis] for axis in order)
@@ -170,4 +198,4 @@ def _bind(
     window = read_window(x.shape, axes.spatial, tuple(sizes), stride, padding, dilation)
     check.shape("the result", replaced(window.output_shape(x.shape), axes.channel, outputs))
     bounds = read_activation(activation, x.dtype, out_quant)
-    return _convolve.bind(x, weight, bias, axes.channel, order, window, bounds, out_quant)
+    return _CONVOLVE[once].bind(x, weight, bias, axes.channel, order, window, bounds, out_quant)

@@ -10,6 +10,8 @@ from tilecl.ops._integers import accumulator, magnitude, rounded_quotient, zero_
 from tilecl.ops._layouts import RANKS, read_layout
 from tilecl.ops._windows import MAX_WINDOW, Padding, Window, read_window
 
+_TYPES = (*check.PORTABLE_FLOATS, "int16", *check.BYTES)
+
 
 @tl.op(tensors=("x",))
 def max_pool(
@@ -29,7 +31,7 @@ def max_pool(
     `return_indices` gives `(values, indices)`: the first such cell's int64 position, flat within
     one channel's spatial extent.
     """
-    check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=RANKS, quantized=True)
+    check.tensor("x", x, _TYPES, ranks=RANKS, quantized=True)
     pool = _read_pool(x, window, stride, padding, dilation, ceil_mode, layout)
     indexed = check.flag("return_indices", return_indices)
     if indexed and pool.slides[0].ceil_mode == "keep":
@@ -73,7 +75,7 @@ def avg_pool(
     `count_include_pad` counts the stated padding as zeros, and "window" also the overhang that
     `ceil_mode` adds.
     """
-    check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=RANKS, quantized=True)
+    check.tensor("x", x, _TYPES, ranks=RANKS, quantized=True)
     return _avg_pool.bind(
         x,
         _read_pool(x, window, stride, padding, dilation, ceil_mode, layout),

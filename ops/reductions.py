@@ -2,9 +2,12 @@
 
 import builtins
 import math
+from collections.abc import Callable
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import tilecl as tl
 from tilecl.ops import _checks as check
@@ -84,16 +87,28 @@ def argmin(x: tl.Operand, axis: int | None = None, keepdims: bool = False) -> tl
 def _reduce(
     x: tl.View, kind: str, axes: tuple[int, ...], keepdims: bool, quant: tl.Quant | None
 ) -> tl.View:
+    return reduced(x, axes, keepdims, _result_type(kind, x), quant, partial(_formula, kind))
+
+
+def reduced(
+    x: tl.View,
+    axes: tuple[int, ...],
+    keepdims: bool,
+    dtype: DTypeLike,
+    quant: tl.Quant | None,
+    formula: Callable[[tl.Tile, tuple[tl.Tile, ...], int, tl.View, tl.View], tl.Tile],
+) -> tl.View:
+    """The loop of any reduction. `formula` takes the values, their spans and count, x and y."""
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     shown = range(x.ndim) if keepdims else kept
     shape = [1 if axis in axes else x.shape[axis] for axis in shown]
-    y = tl.empty(shape, _result_type(kind, x), quant)
+    y = tl.empty(shape, dtype, quant)
     rows = x.transpose((*kept, *axes))
     count = math.prod(rows.shape[len(kept) :])
     for at in tl.tile(rows.shape[: len(kept)]):
         over = tl.span(rows.shape[len(kept) :])
         index = [0 if axis in axes else at[kept.index(axis)] for axis in shown]
-        y[*index] = _formula(kind, rows[*at, *over], over, count, x, y)
+        y[*index] = formula(rows[*at, *over], over, count, x, y)
     return y
 
 

@@ -1,5 +1,6 @@
 """Bad arguments are refused by name, with no device; the ways of writing good ones all work."""
 
+import inspect
 import time
 from types import SimpleNamespace
 
@@ -126,6 +127,7 @@ REFUSALS = [
     ("subtract", (BOOLS, BOOLS), {}, "a's dtype is 'bool'"),
     ("sigmoid", (like(3, dtype="int32"),), {}, "x's dtype is 'int32'.*float32"),
     ("gelu", (X, "fast"), {}, "approximate is 'fast'.*'tanh'"),
+    ("conv2d", (X, like(8, 4, 3, 3)), {"rounding": "up"}, "rounding is 'up'.*'once'"),
     ("softmax", (X, 4), {}, "dim is 4.*-4 to 3"),
     ("softmax", (X,), {"axis": 4}, "axis is 4.*-4 to 3"),
     ("log_softmax", (X, 1), {"axis": 2}, "dim is 1.*left out"),
@@ -186,6 +188,12 @@ def test_numpy_integers_lists_and_any_letter_case():
 @pytest.mark.parametrize("op", [ops.softmax, ops.log_softmax])
 def test_axis_and_dim_mean_the_same(op):
     assert op.workload(X, axis=1) == op.workload(X, dim=1) == op.workload(X, 1) != op.workload(X)
+
+
+def test_every_op_that_takes_dim_takes_axis():
+    for name in ops.__all__:
+        parameters = inspect.signature(getattr(ops, name)).parameters
+        assert "axis" in parameters or not parameters.keys() & {"dim", "dims"}, name
 
 
 def test_infer_does_no_work_that_grows_with_the_tensor():

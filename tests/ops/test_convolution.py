@@ -117,6 +117,23 @@ def test_rescaling_is_exact_at_every_shift(run):
     np.testing.assert_array_equal(y.numpy(), expected)
 
 
+@pytest.mark.parametrize("run", [ops.conv2d.interpret, ops.conv2d])
+@pytest.mark.parametrize("sx", [1.0, 0.047, 0.3])
+def test_rounding_once_has_the_bits_of_float64_at_every_tie(run, sx):
+    """Each channel's bias puts its three totals round a tie of its own multiplier."""
+    rng, sy = np.random.default_rng(0), 1.5
+    sw = np.float32(rng.choice([1, 3, 1.7], 200) * 2.0 ** rng.integers(-22, 0, 200))
+    m = float(np.float32(sx)) * sw.astype("float64") / sy
+    bias = np.rint((rng.integers(-120, 120, 200) + 0.5) / m).clip(-(2**30), 2**30).astype("int32")
+    codes = np.int8([-1, 0, 1]).reshape(3, 1, 1, 1)
+    x = tl.tensor(codes, quant=tl.Quant(sx))
+    weight = tl.tensor(np.ones((200, 1, 1, 1), "int8"), quant=tl.Quant(sw, 0, axis=0))
+    result = run(x, weight, bias, layout="NHWC", out_quant=tl.Quant(sy), rounding="once")
+    real = (codes + bias) * m
+    expected = np.trunc(real) + np.sign(real) * (np.abs(real) % 1 >= 0.5)
+    np.testing.assert_array_equal(result, expected.clip(-128, 127))
+
+
 def test_a_window_on_padding_alone_gives_the_bias():
     x, weight = np.ones((1, 2, 1, 1), "float32"), np.ones((2, 1, 1, 1), "float32")
     y = ops.depthwise_conv2d.interpret(x, weight, np.float32([5, 7]), padding=[0, (2, 0)])

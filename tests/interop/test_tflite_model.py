@@ -1,23 +1,26 @@
-"""Reading TFLite files, and their layers against LiteRT's reference kernels."""
+"""Reading TFLite files: published models, open shapes, odd files and damaged ones."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import tilecl as tl
+from tilecl import ops
 
 pytest.importorskip("tflite")
 pytest.importorskip("ai_edge_litert")
 
-import flatbuffers
-from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 
-from tilecl.interop import tflite_model
+from tests.interop.tflite_models import T, blank, const, model, node, packed, run_litert
+from tilecl.interop import targets, tflite_model
 from tilecl.interop.tflite_graph import flatbuffer, operators
 
 MODELS = Path(__file__).parents[3] / "shared" / "data" / "models"
+X = blank((2, 5, 6, 4))
+STRIDES = {"strideH": 1, "strideW": 1}
 
 
 def published(name):
@@ -26,197 +29,208 @@ def published(name):
     return MODELS / f"{name}.tflite"
 
 
-def packed(model):
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
-    return bytes(builder.Output())
-
-
-def litert_tensors(content, kernels):
-    """A function that gives any tensor, after a run of those kernels on random input."""
-    model = schema.ModelT.InitFromPackedBuf(content)
-    for tensor in model.subgraphs[0].tensors:
+def litert_tensors(content):
+    """A function that gives any tensor, after a run on random input."""
+    stored, rng = schema.ModelT.InitFromPackedBuf(content), np.random.default_rng(0)
+    for tensor in stored.subgraphs[0].tensors:
         if tensor.quantization and len(tensor.shape) == 1:
             tensor.quantization.quantizedDimension = 0
-    interpreter = litert.Interpreter(
-        model_content=packed(model),
-        experimental_op_resolver_type=litert.OpResolverType[kernels],
-        experimental_preserve_all_tensors=True,
-    )
-    interpreter.allocate_tensors()
-    rng = np.random.default_rng(0)
-    for each in interpreter.get_input_details():
-        scale = 32 if each["dtype"] == np.float32 else 1
-        data = rng.integers(-128, 128, each["shape"]) / scale
-        interpreter.set_tensor(each["index"], data.astype(each["dtype"]))
-    interpreter.invoke()
-    return interpreter.get_tensor
+
+    def random(x):
+        scale = 32 if x["dtype"] == np.float32 else 1
+        return (rng.integers(-128, 128, x["shape"]) / scale).astype(x["dtype"])
+
+    return run_litert(packed(stored), random)
 
 
-def tensors_of(call, contents):
-    """The call's tensors in order, with LiteRT's contents."""
-    flat = [each for arg in call.args for each in (arg if isinstance(arg, list) else [arg])]
-    return [contents(t.index).reshape(t.shape) for t in flat if isinstance(t, flatbuffer.Tensor)]
+@pytest.fixture
+def read(tmp_path):
+    def read(stored, **dims):
+        (tmp_path / "m.tflite").write_bytes(packed(stored))
+        [target] = targets.read([tmp_path / "m.tflite"], dims=dims)
+        return target.model
 
-
-@pytest.mark.parametrize(("name", "count"), [("person_detect", 29), ("micro_speech_quantized", 2)])
-def test_every_layer_equals_litert_on_the_device(name, count):
-    content = published(name).read_bytes()
-    contents = litert_tensors(content, "BUILTIN_REF")
-    nodes = [n for n in flatbuffer.parse(content) if n.operator not in ("RESHAPE", "SOFTMAX")]
-    layers = tflite_model.read(published(name)).layers
-    assert len(nodes) == sum(layer.count for layer in layers) == count
-    for node in nodes:
-        call, [y] = operators.lower(node), node.outputs
-        workload = call.op.workload(*call.args, **call.options)
-        assert workload in [layer.workload for layer in layers]
-        result = workload.prepare()(*tensors_of(call, contents))
-        assert result.quant == y.quant
-        np.testing.assert_array_equal(result.numpy().reshape(y.shape), contents(y.index), y.name)
-
-
-def test_skipped_nodes_are_named():
-    skipped = tflite_model.read(published("micro_speech_quantized")).skipped
-    assert [(node.operator, node.name) for node in skipped] == [
-        ("RESHAPE", "Reshape_2"),
-        ("SOFTMAX", "labels_softmax"),
-    ]
-
-
-def one_node(operator, inputs, output, kind=None, **fields):
-    """A model. A tuple is the shape of a float32 input, and an array is a constant."""
-    graph = schema.SubGraphT(tensors=[], outputs=[len(inputs)])
-    graph.inputs = [place for place, each in enumerate(inputs) if isinstance(each, tuple)]
-    model = schema.ModelT(version=3, subgraphs=[graph], buffers=[schema.BufferT()])
-    for place, each in enumerate([*inputs, output]):
-        array = np.empty(each, "float32") if isinstance(each, tuple) else each
-        code = getattr(schema.TensorType, array.dtype.name.upper())
-        graph.tensors.append(schema.TensorT(shape=list(array.shape), type=code, name=f"t{place}"))
-        if array is each and each is not output:
-            graph.tensors[-1].buffer = len(model.buffers)
-            model.buffers.append(schema.BufferT(data=list(array.tobytes())))
-    node = schema.OperatorT(inputs=list(range(len(inputs))), outputs=graph.outputs)
-    if kind:
-        node.builtinOptionsType = getattr(schema.BuiltinOptions, f"{kind}Options")
-        node.builtinOptions = getattr(schema, f"{kind}OptionsT")(**fields)
-    code = getattr(schema.BuiltinOperator, operator)
-    model.operatorCodes = [schema.OperatorCodeT(min(code, 127), builtinCode=code)]
-    graph.operators = [node]
-    return model
-
-
-def weights(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, "float32")
-
-
-X = (2, 5, 6, 4)
-i32 = np.int32
-STRIDES = {"strideH": 2, "strideW": 1, "fusedActivationFunction": 3}
-POOL = {"filterHeight": 3, "filterWidth": 2, **STRIDES}
-NORM = {"radius": 1, "bias": 2.0, "alpha": 0.3, "beta": 0.6}
-UNARY = "ABS EXP HARD_SWISH LOG LOGISTIC LOG_SOFTMAX NEG RELU RELU6 SQRT TANH"
-NODES = [
-    *((name, [X], X, None, {}) for name in UNARY.split()),
-    *((name, [X, (6, 1)], X, None, {}) for name in ("MAXIMUM", "MINIMUM")),
-    *(
-        (name.upper(), [X, weights(4)], X, name, {"fusedActivationFunction": 2})
-        for name in ("Add", "Sub", "Mul", "Div")
-    ),
-    *((f"{kind}_POOL_2D", [X], (2, 3, 6, 4), "Pool2D", POOL) for kind in ("MAX", "AVERAGE", "L2")),
-    *(
-        (name, [X, i32([1, -1])], (2, 1, 6, 1), "Reducer", {"keepDims": True})
-        for name in ("MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD")
-    ),
-    ("ARG_MAX", [X, i32(2)], np.empty((2, 5, 4), "int64"), "ArgMax", {"outputType": 4}),
-    ("BATCH_MATMUL", [X, (4, 3)], (2, 5, 6, 3), "BatchMatMul", {}),
-    ("CONCATENATION", [X, (2, 1, 6, 4)], (2, 6, 6, 4), "Concatenation", {"axis": 1}),
-    ("CONV_2D", [X, weights(6, 3, 2, 2), weights(6)], (2, 3, 6, 6), "Conv2D", STRIDES),
-    ("CUMSUM", [X, i32(1)], X, "Cumsum", {}),
-    (
-        "DEPTHWISE_CONV_2D",
-        [X, weights(1, 2, 2, 8), weights(8)],
-        (2, 2, 3, 8),
-        "DepthwiseConv2D",
-        {"padding": 1, "dilationWFactor": 3, "depthMultiplier": 2, **STRIDES},
-    ),
-    ("FULLY_CONNECTED", [X, weights(3, 24), weights(3)], (10, 3), "FullyConnected", {}),
-    ("GATHER", [X, i32([3, 0])], (2, 5, 2, 4), "Gather", {"axis": 2}),
-    ("GELU", [X], X, "Gelu", {"approximate": True}),
-    ("LOCAL_RESPONSE_NORMALIZATION", [X], X, "LocalResponseNormalization", NORM),
-    ("MIRROR_PAD", [(3, 4), i32([[1, 2], [0, 3]])], (6, 7), "MirrorPad", {"mode": 1}),
-    ("PAD", [(3, 4), i32([[1, 2], [0, 3]])], (6, 7), None, {}),
-    ("PADV2", [(3, 4), i32([[1, 2], [0, 3]]), np.float32([7])], (6, 7), None, {}),
-    ("RESIZE_BILINEAR", [X, i32([7, 4])], (2, 7, 4, 4), "ResizeBilinear", {"alignCorners": True}),
-    ("RESIZE_NEAREST_NEIGHBOR", [X, i32([7, 4])], (2, 7, 4, 4), "ResizeNearestNeighbor", {}),
-    ("SLICE", [(3, 4), i32([1, 1]), i32([-1, 2])], (2, 2), None, {}),
-    ("SOFTMAX", [X], X, "Softmax", {"beta": 1.0}),
-    (
-        "STRIDED_SLICE",
-        [(3, 9), i32([1, 7]), i32([2, 0]), i32([1, -3])],
-        (3,),
-        "StridedSlice",
-        {"shrinkAxisMask": 1, "endMask": 2},
-    ),
-    ("TRANSPOSE", [X, i32([0, 3, 1, 2])], (2, 4, 5, 6), None, {}),
-]
-
-
-KEEP_CODES = """ARG_MAX AVERAGE_POOL_2D CONCATENATION GATHER MAX_POOL_2D MIRROR_PAD PAD REDUCE_MAX
-REDUCE_MIN RESIZE_NEAREST_NEIGHBOR SLICE STRIDED_SLICE TRANSPOSE"""
-
-
-def quantized(model, places=None):
-    """The model, with int8 codes in place of the floats of those tensors, or of all."""
-    for place, tensor in enumerate(model.subgraphs[0].tensors):
-        if tensor.type == schema.TensorType.FLOAT32 and place in (places or [place]):
-            tensor.type = schema.TensorType.INT8
-            tensor.quantization = schema.QuantizationParametersT(scale=[0.07], zeroPoint=[-9])
-    return model
-
-
-def assert_equals_litert(model, tmp_path, atol=1e-5):
-    content = packed(model)
-    (tmp_path / "node.tflite").write_bytes(content)
-    [layer] = tflite_model.read(tmp_path / "node.tflite").layers
-    [node] = flatbuffer.parse(content)
-    contents = litert_tensors(content, "BUILTIN_WITHOUT_DEFAULT_DELEGATES")
-    expected = contents(node.outputs[0].index)
-    result = np.asarray(layer.workload.interpret(*tensors_of(operators.lower(node), contents)))
-    np.testing.assert_allclose(result.reshape(expected.shape), expected, 1e-5, atol, strict=True)
-
-
-@pytest.mark.parametrize("node", NODES, ids=lambda node: node[0])
-def test_a_node_is_the_call_that_litert_makes(node, tmp_path):
-    operator, *tensors_and_kind, fields = node
-    model = one_node(operator, *tensors_and_kind, **fields)
-    assert_equals_litert(model, tmp_path)
-    if operator in KEEP_CODES.split():
-        assert_equals_litert(quantized(model), tmp_path)
-    elif operator in ("MEAN", "SUM"):
-        # LiteRT rescales these by a rounded multiplier, where the ops round the exact result.
-        assert_equals_litert(quantized(model), tmp_path, atol=1)
-
-
-@pytest.mark.parametrize(("operator", "place"), [("DEQUANTIZE", 0), ("QUANTIZE", 1)])
-def test_conversions_between_floats_and_codes(operator, place, tmp_path):
-    assert_equals_litert(quantized(one_node(operator, [X], X), [place]), tmp_path)
+    return read
 
 
 @pytest.mark.parametrize(
-    ("model", "reason"),
+    ("name", "count", "device"),
     [
-        (("SIN", [X], X), "does not have this operator"),
-        (("ADD", [X], X), "do not fit the operator"),
-        (("RELU", [X], (3,)), "its output has the shape"),
-        (("TRANSPOSE", [X, (4,)], X), "known only at run time"),
-        (("ABS", [np.complex64([1])], (1,)), "no complex64 tensors"),
+        ("person_detect", 30, True),
+        ("micro_speech_quantized", 3, True),
+        ("anomaly_int8", 10, False),
+        ("keywords_hybrid", 12, False),
+        ("keywords_int8", 12, False),
+        ("resnet8_float", 15, False),
+        ("resnet8_int8", 15, False),
     ],
 )
-def test_a_node_with_no_call_is_skipped_with_its_reason(model, reason, tmp_path):
-    model = one_node(*model)
-    model.subgraphs[0].tensors[-1].name = b"\xff\n\x1b[2J"
-    (tmp_path / "node.tflite").write_bytes(packed(model))
-    [skipped] = tflite_model.read(tmp_path / "node.tflite").skipped
+def test_every_layer_equals_litert(name, count, device):
+    content = published(name).read_bytes()
+    contents, found = litert_tensors(content), tflite_model.read(published(name))
+    nodes = [n for n in flatbuffer.parse(content) if n.operator != "RESHAPE"]
+    assert len(nodes) == sum(layer.count for layer in found.layers) == count
+    for each, workload in zip(nodes, found.calls, strict=True):
+        call, [y] = operators.lower(each), each.outputs
+        run = workload.prepare() if device else workload.interpret
+        result = run(*(contents(t.index).reshape(t.shape) for t in call.tensors))
+        assert not device or result.quant == y.quant
+        expected = contents(y.index)
+        atol = 0 if y.quant else 1e-5 * np.abs(expected).max()
+        result = np.asarray(result).reshape(y.shape)
+        np.testing.assert_allclose(result, expected, 0, atol, err_msg=y.name, strict=True)
+
+
+def test_skipped_nodes_are_named():
+    [skipped] = tflite_model.read(published("micro_speech_quantized")).skipped
+    assert (skipped.operator, skipped.name) == ("RESHAPE", "Reshape_2")
+
+
+def computed(stored, *inputs):
+    """The result of a model's one node."""
+    [only] = flatbuffer.parse(packed(stored))
+    call, fed = operators.lower(only), iter(inputs)
+    values = [np.reshape(next(fed) if t.data is None else t.data, t.shape) for t in call.tensors]
+    return np.asarray(call.workload().interpret(*values)).reshape(call.shape)
+
+
+def test_a_fully_connected_layer_rounds_once():
+    """Rounded twice, 5 * 0.09375 would go to a half first, and from there to 1."""
+    x, w = T(np.int8([[5], [-5], [16], [-16]]), 0.375), const([[1]], "int8", 0.25)
+    stored = model(node("FULLY_CONNECTED", [x, w], blank((), "int8", 1.0), "FullyConnected"))
+    assert computed(stored, x.values).ravel().tolist() == [0, 0, 2, -2]
+
+
+def test_integers_keep_the_files_type_and_round_towards_zero():
+    rows, axis, y = T(np.int32([[7, -8], [-7, 2]])), const([1]), blank((), "int32")
+    for each, expected in [
+        (node("DIV", [rows, const(2)], y, "Div"), [[3, -4], [-3, 1]]),
+        (node("MEAN", [rows, axis], y, "Reducer"), [0, -2]),
+        (node("SUM", [rows, axis], y, "Reducer"), [-1, -5]),
+        (node("ARG_MAX", [rows, axis], y, "ArgMax", outputType=2), [0, 1]),
+    ]:
+        result = computed(model(each), rows.values)
+        np.testing.assert_array_equal(result, np.int32(expected), strict=True)
+
+
+@pytest.mark.parametrize("field", ["builtinCode", "deprecatedBuiltinCode"])
+def test_either_field_may_name_the_operator(field):
+    stored = model(node("MUL", [T(np.float32([3, 4])), const(2, "float32")], blank(), "Mul"))
+    setattr(stored.operatorCodes[0], field, 0)
+    assert computed(stored, np.float32([3, 4])).tolist() == [6, 8]
+
+
+def test_a_slice_by_offsets_may_run_back_to_the_first_cell():
+    x = T(np.int32([1, 2, 3, 4]))
+    inputs = [x, const([-2]), const([-3]), const([-1])]
+    stored = model(node("STRIDED_SLICE", inputs, blank((), "int32"), "StridedSlice", offset=True))
+    assert computed(stored, x.values).tolist() == [3, 2, 1]
+
+
+def test_weights_of_4_bits_are_unpacked():
+    rng = np.random.default_rng(0)
+    x = T(rng.integers(-128, 128, (50, 6), "int8"), 0.05, 3)
+    w = const(rng.integers(-8, 8, (5, 6)), "int8", 0.1)
+    stored = model(node("FULLY_CONNECTED", [x, w], blank((), "int8", 0.1), "FullyConnected"))
+    low, high = w.values.view("uint8").reshape(-1, 2).T
+    stored.subgraphs[0].tensors[1].type = schema.TensorType.INT4
+    stored.buffers[1].data = low & 15 | high << 4
+    expected = run_litert(packed(stored), lambda _: x.values)(2)
+    np.testing.assert_array_equal(computed(stored, x.values), expected, strict=True)
+
+
+def test_a_pruned_channel_has_a_scale_of_zero():
+    x, w = T(np.int8([[[[10, 20]]]]), 0.5), const([[[[1, 2]]], [[[0, 0]]]], "int8", [0.2, 0])
+    inputs, y = [x, w, const([0, 0], "int32", [0.1, 0])], blank((), "int8", 1.0, -3)
+    stored = model(node("CONV_2D", inputs, y, "Conv2D", **STRIDES))
+    assert computed(stored, x.values).ravel().tolist() == [2, -3]
+
+
+def test_layers_share_the_stored_winners_of_their_ops(read):
+    x, w = blank((3, 1, 1, 4), "int8", 0.5), const(np.ones((2, 4)), "int8", 0.25)
+    y, quant = blank((), "int8", 0.75), tl.Quant(0.75)
+    found = read(
+        model(
+            node("FULLY_CONNECTED", [x, w], y, "FullyConnected"),
+            node("MEAN", [x, const([3])], replace(y), "Reducer"),
+            node("QUANTIZE", [X], replace(y)),
+        )
+    )
+    codes = tl.tensor(x.values, quant=tl.Quant(0.5))
+    filters = tl.tensor(w.values.reshape(2, 1, 1, 4), quant=tl.Quant(0.25))
+    expected = [
+        ops.conv2d.workload(codes, filters, layout="NHWC", out_quant=quant),
+        ops.mean.workload(codes, 3, out_quant=quant),
+        ops.quantize.workload(X.values, quant, "int8"),
+    ]
+    for ours, theirs in zip(found.calls, expected, strict=True):
+        assert (ours._key.family, ours._key.extents) == (theirs._key.family, theirs._key.extents)
+    assert found.calls[0]._key.hash == expected[0]._key.hash
+
+
+def opened(*signature, dtype="float32"):
+    return blank(np.abs(signature), dtype, signature=signature)
+
+
+def convolved(x):
+    inputs = [x, const(np.ones((4, 3, 3, 3)), "float32"), const(np.zeros(4), "float32")]
+    return node("CONV_2D", inputs, opened(-1, -1, -1, 4), "Conv2D", **STRIDES)
+
+
+def reshaped_image(shape):
+    image = opened(-1, -1, -1, 3)
+    return node("RESHAPE", [blank((1, 192)), shape], image), convolved(image)
+
+
+def test_a_layer_is_found_at_the_shape_at_which_it_runs(read):
+    first = reshaped_image(const([1, -1, 8, 3]))
+    found = read(model(*first, node("RELU", first[-1][2], opened(-1, -1, -1, 4))))
+    assert found.calls[0].signature.startswith("float32[1, 8, 8, 3]")
+    assert found.calls[1].signature == "float32[1, 8, 8, 4]"
+
+
+def test_shapes_that_the_model_computes_are_followed(read):
+    x, image = opened(-1, 192), opened(-1, -1, -1, 3)
+    extents, batch, shape = (blank(n, "int32") for n in (2, (), 4))
+    first = [extents, const([0]), const([1]), const([1])]
+    stored = model(
+        node("SHAPE", [x], extents, "Shape", outType=2),
+        node("STRIDED_SLICE", first, batch, "StridedSlice", shrinkAxisMask=1),
+        node("PACK", [batch, const(16), const(4), const(3)], shape, "Pack", valuesCount=4),
+        node("RESHAPE", [x, shape], image),
+        convolved(image),
+    )
+    found = read(stored, **{"t0[0]": 5})
+    assert found.calls[-1].signature.startswith("float32[5, 16, 4, 3]")
+    assert [each.operator for each in found.skipped] == ["SHAPE", "PACK", "RESHAPE"]
+
+
+def test_an_open_extent_of_an_input_is_set_or_noted(read):
+    found = read(model(convolved(opened(-1, -1, -1, 3))), **{"t0[1]": 7})
+    assert found.calls[0].signature.startswith("float32[1, 7, 1, 3]")
+    assert found.notes == ("'t0[2]' is open, and taken as 1: set it with --dim",)
+
+
+def test_a_layer_whose_shape_is_unknown_is_skipped_and_not_guessed(read):
+    found = read(model(*reshaped_image(blank(4, "int32"))))
+    assert not found.calls
+    assert found.skipped[1].reason == "the shape of 't2' is known only at run time"
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "y", "reason"),
+    [
+        ("SIN", [X], blank(), "does not have this operator"),
+        ("ADD", [X], blank(), "do not fit the operator"),
+        ("RELU", [X], blank((), "int8"), "its output is int8"),
+        ("TRANSPOSE", [X, blank(4, "int32")], blank(), "known only at run time"),
+        ("ABS", [blank(1, "complex64")], blank(), "no complex64 tensors"),
+    ],
+)
+def test_a_node_with_no_call_is_skipped_with_its_reason(operator, inputs, y, reason, read):
+    stored = model(node(operator, inputs, y))
+    stored.subgraphs[0].tensors[-1].name = b"\xff\n\x1b[2J"
+    [skipped] = read(stored).skipped
     assert reason in skipped.reason
     assert str(skipped).isprintable()
 
@@ -231,17 +245,16 @@ def test_a_truncated_file_is_one_clear_line(name, tmp_path):
 
 
 def test_damage_gives_layers_or_an_argument_error(tmp_path):
-    content = packed(
-        one_node("CONV_2D", [X, weights(1, 1, 1, 4)], (2, 3, 6, 1), "Conv2D", **STRIDES)
-    )
-    path, rng, refused = tmp_path / "damaged.tflite", np.random.default_rng(0), 0
+    content, rng = packed(model(*reshaped_image(const([1, 8, 8, 3])))), np.random.default_rng(0)
+    path, refused = tmp_path / "damaged.tflite", 0
     for _ in range(300):
         damaged = bytearray(content)
         damaged[rng.integers(len(content))] = rng.integers(256)
         path.write_bytes(damaged)
         try:
             tflite_model.read(path)
-        except tl.ArgumentError:
+        except tl.ArgumentError as error:
+            assert str(error).endswith(("cut short or damaged", "not a TFLite model"))
             refused += 1
     assert 0 < refused < 300
 

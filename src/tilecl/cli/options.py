@@ -38,7 +38,7 @@ Only = Annotated[
 ]
 Dims = Annotated[
     list[str] | None,
-    typer.Option("--dim", metavar="NAME=N", help="Fix a symbolic dimension of an ONNX model."),
+    typer.Option("--dim", metavar="NAME=N", help="Fix a symbolic dimension of a model."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone.")]
 

@@ -28,15 +28,15 @@ class Target:
 def read(
     paths: Sequence[Path], arguments: Sequence[str] = (), dims: Mapping[str, int] | None = None
 ) -> list[Target]:
-    """`arguments` go to each script, and `dims` fix the symbolic dimensions of each ONNX model."""
+    """`arguments` go to each script, and `dims` fix the symbolic dimensions of each model."""
     dims = dims or {}
     for path in paths:
         _check(path)
     suffixes = {path.suffix.lower() for path in paths}
     if arguments and ".py" not in suffixes:
         raise tl.ArgumentError("the arguments after -- are for a script, and no target is one")
-    if dims and ".onnx" not in suffixes:
-        raise tl.ArgumentError("--dim is for an .onnx model, and no target is one")
+    if dims and not suffixes & {".onnx", ".tflite"}:
+        raise tl.ArgumentError("--dim is for an .onnx model or a .tflite one, and no target is one")
     targets = [_read(path, arguments, dims) for path in dict.fromkeys(paths)]
     known = sorted({name for target in targets if target.model for name in target.model.dims})
     for name in dims:
@@ -80,19 +80,16 @@ def _read(path: Path, arguments: Sequence[str], dims: Mapping[str, int]) -> Targ
         case ".py":
             calls = script.read(path, arguments)
             return Target(path, tuple(calls.kept), cut_short=tuple(calls.cut_short))
-        case ".onnx":
-            model = _read_model("onnx", path, dims)
-        case _:
-            model = _read_model("tflite", path)
+    model = _read_model(path.suffix.lower()[1:], path, dims)
     return Target(path, model.calls, model)
 
 
-def _read_model(extra: str, path: Path, *options: object) -> Model:
+def _read_model(extra: str, path: Path, dims: Mapping[str, int]) -> Model:
     try:
         reader = importlib.import_module(f"tilecl.interop.{extra}_model")
     except ModuleNotFoundError as error:
         raise tl.ArgumentError(
             f"{path}: reading it needs {error.name}: in tilecl's folder, pip install '.[{extra}]'"
         ) from None
-    model: Model = reader.read(path, *options)
+    model: Model = reader.read(path, dims)
     return model

@@ -1,1 +1,4 @@
-"""From a TFLite file to calls of ops: `flatbuffer` reads it, and `operators` maps its nodes."""
+"""From a TFLite file to calls of ops and kernels.
+
+`flatbuffer` reads it, `operators` maps its nodes, and `shapes` follows the nodes that have no call.
+"""

@@ -3,16 +3,18 @@
 import math
 import struct
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tflite
+from flatbuffers import number_types
 from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl.dsl import dtypes
+from tilecl.dsl.quant import fitted
 
 
 def names_of(enumeration: type) -> dict[int, str]:
@@ -23,6 +25,10 @@ def names_of(enumeration: type) -> dict[int, str]:
 _TYPES = names_of(tflite.TensorType)
 _OPERATORS = names_of(tflite.BuiltinOperator)
 _OPTIONS = names_of(tflite.BuiltinOptions)
+_BUILTIN_CODE_SLOT = 10
+
+#: Stands for a scale of 0, which a `tl.Quant` cannot hold. Every code times it rounds to nothing.
+LEAST_SCALE = float(np.finfo("float32").smallest_subnormal)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,16 +42,29 @@ class Tensor:
     quant: tl.Quant | None
     data: NDArray[Any] | None = field(repr=False)
     fault: str
+    #: The axes whose extents the file leaves open. `shape` then holds only placeholders there.
+    free: tuple[int, ...] = ()
+    #: Whether it is an input of its subgraph.
+    fed: bool = False
+
+
+class Options(SimpleNamespace):
+    """A node's options, by the schema's names, as in `StrideW`. As in LiteRT, one absent is 0."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return 0
 
 
 @dataclass(frozen=True)
 class Node:
-    """An absent optional input is None. `options` has the schema's names, as in `StrideW`."""
+    """An absent optional input is None."""
 
     operator: str
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
-    options: Any
+    options: Options
 
 
 def parse(content: bytes) -> list[Node]:
@@ -59,6 +78,8 @@ def parse(content: bytes) -> list[Node]:
         nodes = []
         for graph in _each(model, "Subgraphs"):
             tensors = [_tensor(*each, buffers) for each in enumerate(_each(graph, "Tensors"))]
+            for index in _each(graph, "Inputs"):
+                tensors[index] = replace(tensors[index], fed=True)
             nodes += [_node(each, operators, tensors) for each in _each(graph, "Operators")]
         return nodes
     except (struct.error, IndexError, OverflowError, TypeError, ValueError) as error:
@@ -79,9 +100,13 @@ def _buffer(buffer: Any, content: bytes) -> NDArray[np.uint8]:
 
 def _operator(code: Any) -> str:
     code.Version()
-    if code.CustomCode():
-        return str(code.CustomCode().decode(errors="replace"))
-    return _OPERATORS.get(code.BuiltinCode(), f"builtin {code.BuiltinCode()}")
+    # A file may fill either field. `BuiltinCode` would read only the old one for codes below 127.
+    new = code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, number_types.Int32Flags)
+    number = max(new, code.DeprecatedBuiltinCode())
+    custom = (code.CustomCode() or b"").decode(errors="replace")
+    if number == tflite.BuiltinOperator.CUSTOM:
+        return f"custom {custom}"
+    return _OPERATORS.get(number, f"builtin {number}")
 
 
 def _tensor(index: int, tensor: Any, buffers: list[NDArray[np.uint8]]) -> Tensor:
@@ -92,25 +117,39 @@ def _tensor(index: int, tensor: Any, buffers: list[NDArray[np.uint8]]) -> Tensor
     if min(shape, default=0) < 0:
         raise ValueError("a negative extent")
     data, quant, fault = None, None, ""
+    if dtype == "int4" and stored.size:
+        dtype, stored = "int8", _unpacked(stored)
     if dtype not in dtypes.ALL or tensor.Sparsity():
         fault = f"tilecl has no {'sparse' if dtype in dtypes.ALL else dtype} tensors"
-    elif stored.size:
+    elif (stored.size or 0 in shape) and not tensor.IsVariable():
         data = np.frombuffer(stored, np.dtype(dtype).newbyteorder("<"), math.prod(shape))
         data = data.reshape(shape)
     parameters = tensor.Quantization()
     scales, zeros = (_each(parameters, v) if parameters else [] for v in ("Scale", "ZeroPoint"))
-    # A bias needs no quantization, and some models in wide use give it an impossible axis.
-    if scales and dtype in ("int8", "uint8", "int16"):
+    # Some converters write a scale of 0 for plain integers.
+    if any(scales) and dtype in dtypes.INTEGERS:
         try:
-            quant = _quant(scales, zeros or [0], parameters.QuantizedDimension())
+            axis = parameters.QuantizedDimension()
+            quant = fitted(_quant(scales, zeros or [0], axis), shape, dtype)
         except tl.ArgumentError as error:
-            fault = f"the quantization of {name!r} is invalid: {error}"
-    return Tensor(index, name, shape, dtype, quant, data, fault)
+            # A bias needs no quantization, and some models in wide use give it an impossible axis.
+            if dtypes.SIZE[dtype] < 4:
+                fault = f"the quantization of {name!r} is invalid: {error}"
+    signature = _each(tensor, "ShapeSignature")[: len(shape)]
+    free = tuple(axis for axis, extent in enumerate(signature) if extent < 0)
+    return Tensor(index, name, shape, dtype, quant, data, fault, free)
+
+
+def _unpacked(pairs: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Signed 4-bit codes, with the first of each pair in the low bits, as one byte each."""
+    return np.asarray(np.stack([pairs << 4, pairs], 1).view("int8").ravel() >> 4).view("uint8")
 
 
 def _quant(scales: list[float], zeros: list[int], axis: int) -> tl.Quant:
     if len(scales) == 1:
         return tl.Quant(scales[0], zeros[0])
+    # A channel whose weights were all pruned has a scale of 0.
+    scales = [scale or LEAST_SCALE for scale in scales]
     return tl.Quant(scales, zeros[0] if len(set(zeros)) == 1 else zeros, axis)
 
 
@@ -120,12 +159,12 @@ def _node(node: Any, operators: list[str], tensors: list[Tensor]) -> Node:
     return Node(operators[node.OpcodeIndex()], inputs, outputs, _options(node))
 
 
-def _options(node: Any) -> SimpleNamespace:
-    """The fields of the node's options that are single numbers."""
+def _options(node: Any) -> Options:
+    """A field that is a vector goes by a name such as `NewShapeAsNumpy`."""
     table = node.BuiltinOptions()
     kind = getattr(tflite, _OPTIONS.get(node.BuiltinOptionsType(), ""), None)
     if table is None or kind is None:
-        return SimpleNamespace()
+        return Options()
     options = kind()
     options.Init(table.Bytes, table.Pos)
     getters = {
@@ -133,4 +172,4 @@ def _options(node: Any) -> SimpleNamespace:
         for name, member in vars(kind).items()
         if callable(member) and member.__code__.co_argcount == 1
     }
-    return SimpleNamespace(**{name: getter(options) for name, getter in getters.items()})
+    return Options(**{name: getter(options) for name, getter in getters.items()})

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilecl.dsl import dtypes, ir
-from tilecl.dsl.analysis.exactness import needs_exact_floats
+from tilecl.dsl.analysis.rounding import Rounding, rounding_of
 from tilecl.dsl.compiled import Argument, Compiled, Launch, slot_of, table_order
 from tilecl.dsl.lowering.code import Function, all_values
 from tilecl.dsl.lowering.kernels import lower
@@ -31,15 +31,14 @@ def compile_program(
     show: Callable[[str, Function], None] = lambda name, kernel: None,
 ) -> Compiled:
     """`misaligned` holds the places in `program.buffers` of those that are not aligned."""
-    exact = needs_exact_floats(program)
     unaligned = {program.buffers[place] for place in misaligned}
-    kernels = _lowered(program, target, config, unaligned)
+    rounding, kernels = _lowered(program, target, config, unaligned)
     if any(_too_wide(plan, kernel, target) for plan, kernel in kernels):
         # Lowering can need 64-bit lanes where the plan, from tighter ranges, foresaw 32.
         half = replace(target, max_vector_bytes=target.max_vector_bytes // 2)
-        kernels = _lowered(program, half, space_of(program, half).fit(config), unaligned)
-    options = _options([plan for plan, _ in kernels], target, exact)
-    library = Library(target.ptx, target.cpu)
+        rounding, kernels = _lowered(program, half, space_of(program, half).fit(config), unaligned)
+    options = _options([plan for plan, _ in kernels], target, rounding.exact_division)
+    library = Library(target, rounding.exact_division and not target.exact_divide)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
     used = (memory.buffer for _, kernel in kernels for memory in kernel.memories if memory.buffer)
@@ -47,21 +46,22 @@ def compile_program(
     sources, launches = [], []
     for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
-        printer = KernelPrinter(kernel, library, exact)
+        printer = KernelPrinter(kernel, library)
         sources.append(printer.source(name, target.state_group_size))
         arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
         show(name, kernel)  # for TILECL_DEBUG
     table = tuple(slot_of(program, buffer) for buffer in rows)
-    source = program_source(sources, library, exact)
+    source = program_source(sources, library)
     return Compiled(source, options, table, len(program.scalars), tuple(launches))
 
 
 def _lowered(
     program: ir.Program, target: Target, config: Mapping[str, Any], unaligned: set[ir.Buffer]
-) -> list[tuple[Plan, Function]]:
-    planned = plans(space_of(program, target), config)
-    return [(plan, lower(plan, target, unaligned)) for plan in planned]
+) -> tuple[Rounding, list[tuple[Plan, Function]]]:
+    planned = list(plans(space_of(program, target), config))
+    rounding = rounding_of([plan.loop for plan in planned])
+    return rounding, [(plan, lower(plan, target, unaligned, rounding.fused)) for plan in planned]
 
 
 def _too_wide(plan: Plan, kernel: Function, target: Target) -> bool:

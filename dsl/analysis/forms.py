@@ -14,6 +14,9 @@ from tilecl.dsl.analysis.ranges import Range
 #: arithmetic, as in a hash, would otherwise give forms that are too deep or too large to walk.
 _DEEPEST, _LARGEST = 12, 128
 
+#: Float32 holds every whole number up to this.
+_EXACT = 1 << 24
+
 
 def apply(op: str, dtype: str, args: Sequence[Affine]) -> Affine | None:
     """`op` on forms, if the result is a form and cannot wrap in `dtype`."""
@@ -100,6 +103,9 @@ class Forms:
             case ir.Apply(op=op, args=args) if node.dtype != "bool" and _integers(args):
                 return ranges.unwrapped(op, node.dtype, [self.range(arg) for arg in args])
             case ir.Apply(op="cast" | "saturate", args=(arg,)) if node.dtype != "bool":
+                whole = self._whole_range(arg)
+                if whole and dtypes.holds(node.dtype, *whole):
+                    return whole
                 return _converted(arg, node.dtype)
             case ir.Load(buffer=buffer, fill=fill):
                 fills = [] if fill is None else [self.range(fill)]
@@ -121,6 +127,21 @@ class Forms:
         elif _selects(node.combine[index], index):
             bounds = ranges.hull([self.range(value), self.range(identity)])
         return ranges.wrapped(bounds, value.dtype)
+
+    def exact_terms(self, product: ir.Expr) -> int:
+        """For a float32 product of two converted integers: how many of them add up exactly."""
+        bounds = self._whole_range(product)
+        return _EXACT // max(-bounds[0], bounds[1], 1) if bounds else 0
+
+    def _whole_range(self, node: ir.Expr) -> Range | None:
+        """The range of a product of converted integers, if float32 holds all of it."""
+        match node:
+            case ir.Apply("float32", op="mul", args=args):
+                sources = [a.args[0] for a in args if isinstance(a, ir.Apply) and a.op == "cast"]
+                if len(sources) == 2 and _integers(sources):
+                    bounds = ranges.unwrapped("mul", "int64", [*map(self.range, sources)])
+                    return bounds if bounds and max(map(abs, bounds)) <= _EXACT else None
+        return None
 
     def _summed(self, value: ir.Expr, over: Sequence[ir.Axis]) -> Range:
         low, high = self.range(value)

@@ -57,6 +57,16 @@ class Arithmetic:
             return self._compare(op, *args)
         return self._integer(op, dtype, args)
 
+    def fma(self, left: Value, right: Value, addend: Value) -> Value:
+        width = max(left.width, right.width, addend.width)
+        args = [self.splat(arg, width) for arg in (left, right, addend)]
+        return self._build.value(compute("fma", False), addend.dtype, width, args)
+
+    def whole(self, value: Value, low: int, high: int) -> Value:
+        """A float that is a whole number from `low` to `high`, and that int32 holds."""
+        least, most = dtypes.RANGE["int32"]
+        return self._operation("cast", "int32", (value,), (max(low, least), min(high, most)))
+
     def all(self, conditions: Sequence[Value]) -> Value:
         """Those that change least often are joined first, so that loops need not redo them."""
         ordered = sorted(conditions, key=lambda value: (value.width, value.scope.depth))

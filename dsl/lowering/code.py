@@ -24,7 +24,8 @@ class Block:
 class Compute:
     """One of the tile IR's operations, on operands of one width. Get it from `compute`.
 
-    No corner is left that OpenCL C gets wrong. "div" and "rem" are also for unsigned integers.
+    No corner is left that OpenCL C gets wrong. There are also "fma", a multiply-add with one
+    rounding, and "div" and "rem" of unsigned integers.
     """
 
     name: str

@@ -1,6 +1,6 @@
 """The tile IR's expressions at one point of a loop, as values. Shared points share their values."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from tilecl.dsl import dtypes, ir
@@ -25,8 +25,10 @@ class Evaluator:
         loop: ir.Loop,
         memories: Mapping[ir.Buffer, Memory],
         scalars: Mapping[ir.Scalar, Value],
+        fused: Collection[ir.Expr],
     ) -> None:
         self.code, self.memories, self._scalars = code, memories, scalars
+        self.fused = fused
         indices = [i for store in loop.stores for i in store.indices]
         indices += [i for node in loop.nodes if isinstance(node, ir.Load) for i in node.indices]
         #: Nodes that are kept as forms even when they hold data, since addresses depend on them.
@@ -92,6 +94,8 @@ class Evaluator:
 
     def _computed(self, node: ir.Expr, point: Point, results: dict[ir.Expr, Any]) -> Affine | Value:
         match node:
+            case ir.Apply(op="add" | "sub", args=(a, b)) if a in self.fused or b in self.fused:
+                return self._multiply_add(node, results)
             case ir.Apply(args=args):
                 return self._applied(node, [results[arg] for arg in args])
             case ir.Load(buffer=buffer, indices=indices, fill=fill):
@@ -115,6 +119,15 @@ class Evaluator:
                 part: Value = results[whole][index]
                 return part
         raise AssertionError(f"a {type(node).__name__} was not computed before its use")
+
+    def _multiply_add(self, node: ir.Apply, results: dict[ir.Expr, Any]) -> Value:
+        math, side = self.code.math, node.args[1] in self.fused
+        product, other = node.args[side], node.args[not side]
+        operands = [self._value(results[each]) for each in (*product.operands, other)]
+        if node.op == "sub":
+            negated = 0 if side else 2
+            operands[negated] = math.apply("neg", node.dtype, operands[negated])
+        return math.fma(*operands)
 
     def _applied(self, node: ir.Apply, args: list[Any]) -> Affine | Value:
         formal = node in self._indexing or all(type(arg) is Affine for arg in args)

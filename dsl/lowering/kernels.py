@@ -24,7 +24,9 @@ from tilecl.dsl.schedule.plan import Plan, SpanSchedule
 from tilecl.dsl.target import Target
 
 
-def lower(plan: Plan, target: Target, misaligned: Collection[ir.Buffer]) -> Function:
+def lower(
+    plan: Plan, target: Target, misaligned: Collection[ir.Buffer], fused: Collection[ir.Expr]
+) -> Function:
     code = Emitter(late_loads=plan.team > 1 and not plan.early_loads)
     loop, forms = plan.loop, Forms()
     memories = _memories(plan, misaligned)
@@ -33,7 +35,7 @@ def lower(plan: Plan, target: Target, misaligned: Collection[ir.Buffer]) -> Func
         for node in loop.nodes
         if isinstance(node, ir.Scalar)
     }
-    evaluator = Evaluator(code, loop, memories, scalars)
+    evaluator = Evaluator(code, loop, memories, scalars, fused)
     panel = Panel(evaluator, plan.panel, plan.sweeps) if plan.panel else None
     kept = KeptRow(evaluator, plan.kept) if plan.kept else None
 

@@ -4,8 +4,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 
-from tilecl.dsl import dtypes, ir
-from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl import ir
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
@@ -15,20 +14,21 @@ from tilecl.dsl.lowering.panels import Panel
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
 from tilecl.dsl.lowering.sweeps import (
     Accumulator,
-    Element,
     Leaf,
     Looper,
     State,
     Step,
     Sweeper,
     Trip,
+    Trips,
+    accurate_block,
     carrying,
     crossed,
     flattened,
     in_blocks,
 )
-from tilecl.dsl.schedule.plan import SHORT_LOOP, NextRow, SpanSchedule
-from tilecl.dsl.schedule.staging import factors
+from tilecl.dsl.lowering.totals import Total
+from tilecl.dsl.schedule.plan import NextRow, SpanSchedule
 
 #: A sum of products up to this long is one chain of multiply-adds.
 _CHAIN = 8192
@@ -87,27 +87,24 @@ class Batch:
     """Its state is every part of every job's partial result, in one list."""
 
     def __init__(self, reducer: Reducer, jobs: list[tuple[ir.Reduce, Point]]) -> None:
-        self._reducer, self._jobs = reducer, jobs
+        self._reducer = reducer
         self._evaluator, self._code = reducer.evaluator, reducer.evaluator.code
         self._nodes = list(dict.fromkeys(node for node, _ in jobs))
+        totals = {n: Total(self._evaluator, reducer.forms, n, _CHAIN) for n in self._nodes}
+        self._jobs = [(totals[node], point) for node, point in jobs]
+        self._totals = list(totals.values())
         over = self._nodes[0].over
         self._sweeps = reducer.sweeper.of(over)
         self._width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
         self._units = {span: Affine() for span in over if span.extent == 1}
-        self._chained = volume(over) <= _CHAIN and all(map(factors, self._nodes))
-        self._inexact = any(
-            v.dtype in dtypes.FLOATS and n.op not in ("minimum", "maximum")
-            for n in self._nodes
-            for v in n.values
-        )
         kept = reducer.kept
         self._kept = kept if kept and kept.reduction in self._nodes else None
-        self.identity = [self._evaluator.value(v, {}) for node, _ in jobs for v in node.identity]
+        self.identity = [value for total, _ in self._jobs for value in total.identity]
 
     def run(self) -> list[Value]:
         code, team = self._code, self._reducer.sweeper.team
         state = self._reducer.sweep(self._sweeps, self.leaf, self._loop, None)
-        assert state
+        state = [v for total, parts in self._by_job(state) for v in total.closed(parts or [])]
         if self._kept:
             code.build.fence()
         width = self._width
@@ -120,9 +117,9 @@ class Batch:
             state = self._joined(low, high)
         if any(sweep.team > 1 for sweep in self._sweeps):
             purposes = [
-                (node, part, sum(other is node for other, _ in self._jobs[:place]))
-                for place, (node, _) in enumerate(self._jobs)
-                for part in range(len(node.values))
+                (total.node, part, sum(other is total for other, _ in self._jobs[:place]))
+                for place, (total, _) in enumerate(self._jobs)
+                for part in range(len(total.identity))
             ]
             for round in team.rounds(ordered=False):
                 if (row := self._reducer.next_row) and not round.shuffled:
@@ -130,83 +127,68 @@ class Batch:
                     code.build.keep(state)
                     memory = self._evaluator.memories[row.access.buffer]
                     prefetch(self._reducer.sweeper, memory, row)
-                held = [k.holding(code, v) for k, v in zip(self.kinds(1), state, strict=True)]
+                held = [k.holding(code, v) for k, v in zip(self.kinds(), state, strict=True)]
                 peers = team.meet(round, held, purposes)
                 state = functools.reduce(self._joined, [peer.values for peer in peers])
         self.provide(state)
         return state
 
-    def provide(self, state: Sequence[Value]) -> None:
-        for (node, point), parts in zip(self._jobs, self._by_job(state), strict=True):
-            self._evaluator.provide(node, point, *parts)
+    def provide(self, state: list[Value]) -> None:
+        for (_, point), (total, parts) in zip(self._jobs, self._by_job(state), strict=True):
+            self._evaluator.provide(total.node, point, *parts or [])
 
-    def kinds(self, width: int) -> list[Accumulator]:
+    def kinds(self) -> list[Accumulator]:
+        lanes = self._evaluator.lanes
+        return [k for total, point in self._jobs for k in total.kinds(lanes(total.node, point))]
+
+    def _by_job(self, state: State) -> list[tuple[Total, State]]:
+        values = iter(state or [])
+        return [(t, state and [next(values) for _ in t.identity]) for t, _ in self._jobs]
+
+    def _joined(self, left: list[Value], right: list[Value]) -> list[Value]:
+        sides = zip(self._by_job(left), self._by_job(right), strict=True)
+        return [v for (total, a), (_, b) in sides for v in total.joined(a, b or [])]
+
+    def _loop(self, trips: Trips, trip: Trip, state: State) -> State:
+        if size := self._block(trips):
+            return in_blocks(trips, size, trip, state, self._loop, self._loop)
+        code, jobs, terms = self._code, self._by_job(state), trips.most * trips.terms
+        entries = [
+            total.entering(parts, terms, max(self._width, self._evaluator.lanes(total.node, point)))
+            for (total, parts), (_, point) in zip(jobs, self._jobs, strict=True)
+        ]
+        kinds = [kind for entry in entries for kind in entry.kinds]
+        first = [value for entry in entries for value in entry.first]
+        results = self._by_job(carrying(code, trips, kinds, trip, first))
         return [
-            Accumulator(
-                value.dtype,
-                max(width, self._evaluator.lanes(node, point)),
-                self._reducer.forms.partial_range(node, n)
-                if value.dtype in dtypes.INTEGERS
-                else None,
-            )
-            for node, point in self._jobs
-            for n, value in enumerate(node.values)
+            value
+            for (total, before), entry, (_, after) in zip(jobs, entries, results, strict=True)
+            for value in (after if entry.carries else total.leaving(before, after or [])) or []
         ]
 
-    def _by_job(self, state: Sequence[Value]) -> list[list[Value]]:
-        values = iter(state)
-        return [[next(values) for _ in node.values] for node, _ in self._jobs]
-
-    def _joined(self, left: State, right: list[Value]) -> list[Value]:
-        if left is None:
-            return right
-        sides = zip(self._jobs, self._by_job(left), self._by_job(right), strict=True)
-        return [v for (node, _), a, b in sides for v in self._evaluator.combined(node, a, b)]
-
-    def _loop(
-        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
-    ) -> State:
-        kinds = self.kinds(self._width)
-        if self._chained or not self._inexact:
-            return carrying(self._code, name, start, stop, kinds, trip, state or self.identity)
-        if most > SHORT_LOOP:
-            return in_blocks(name, start, stop, most, trip, state, self._loop, self._loop)
-        return self._joined(
-            state, carrying(self._code, name, start, stop, kinds, trip, self.identity)
-        )
+    def _block(self, trips: Trips) -> int:
+        """The trips in each block of a loop that is too long for one accumulator, or else 0."""
+        if any(total.restarts for total in self._totals):
+            return accurate_block(trips)
+        sizes = [total.exact_terms // trips.terms for total in self._totals]
+        return min((size for size in sizes if 1 < size < trips.most), default=0)
 
     def leaf(self, chosen: list[list[Step]], state: State) -> State:
         elements = crossed(self._code, [flattened(steps) for steps in chosen])
-        points = [[point | self._units | e.point for _, point in self._jobs] for e in elements]
+        steps = [self._units | element.point for element in elements]
+        points = [[point | step for _, point in self._jobs] for step in steps]
         if panel := self._reducer.panel:
             for point in itertools.chain.from_iterable(points):
                 panel.provide(point)
-        for node in self._nodes:
-            own = [place for place, (other, _) in enumerate(self._jobs) if other is node]
-            self._reducer.prepare(node.values, [row[place] for row in points for place in own])
-        terms = [self._terms(element, row) for element, row in zip(elements, points, strict=True)]
+        for total in self._totals:
+            own = [place for place, (other, _) in enumerate(self._jobs) if other is total]
+            self._reducer.prepare(total.node.values, [row[n] for row in points for n in own])
+        terms = [
+            [t.term(self._evaluator, p, e.mask) for (t, _), p in zip(self._jobs, row, strict=True)]
+            for e, row in zip(elements, points, strict=True)
+        ]
         if self._kept:
             self._kept.fill(row[0] for row in points)
-        if self._chained:
-            return functools.reduce(self._joined, terms, state)
-        # Innermost span first, so that neighbouring windows share the results of their rows.
-        for steps in chosen[::-1]:
-            count = sum(map(len, steps))
-            terms = [self._tree(terms[n : n + count]) for n in range(0, len(terms), count)]
-        return self._joined(state, terms[0])
-
-    def _terms(self, element: Element, points: list[Point]) -> list[Value]:
-        jobs = zip(self._jobs, points, strict=True)
-        values = [self._evaluator.value(v, point) for (node, _), point in jobs for v in node.values]
-        if element.mask is self._code.true:
-            return values
-        return [
-            self._code.math.where(element.mask, *pair)
-            for pair in zip(values, self.identity, strict=True)
-        ]
-
-    def _tree(self, terms: list[list[Value]]) -> list[Value]:
-        if len(terms) <= 8:
-            return functools.reduce(self._joined, terms)
-        half = len(terms) // 2
-        return self._joined(self._tree(terms[:half]), self._tree(terms[half:]))
+        shape = [sum(map(len, steps)) for steps in chosen]
+        jobs = zip(self._by_job(state), zip(*terms, strict=True), strict=True)
+        return [value for (total, parts), own in jobs for value in total.added(parts, own, shape)]

@@ -9,7 +9,7 @@ from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Memory, Value
 from tilecl.dsl.lowering.evaluation import Evaluator, Point
-from tilecl.dsl.lowering.sweeps import Accumulator, Element, State, carrying
+from tilecl.dsl.lowering.sweeps import Accumulator, Element, State, Trips, carrying
 from tilecl.dsl.lowering.tiles import Tiles, start_of
 from tilecl.dsl.schedule.plan import StagedOperand, ceil_div
 from tilecl.dsl.schedule.resources import STAGING_PAD, staged_boxes
@@ -90,10 +90,14 @@ class Stager:
                     [self._read(box, at, column) for column in range(size)]
                     for box, size in zip(self._boxes, (across, down), strict=True)
                 )
-                products = [code.math.apply("mul", node.dtype, a, b) for a in left for b in right]
+                pairs = zip(((a, b) for a in left for b in right), sums, strict=True)
                 sums = [
-                    code.math.apply("add", node.dtype, *pair)
-                    for pair in zip(sums, products, strict=True)
+                    code.math.fma(a, b, total)
+                    if node.dtype.startswith("float")
+                    else code.math.apply(
+                        "add", node.dtype, total, code.math.apply("mul", node.dtype, a, b)
+                    )
+                    for (a, b), total in pairs
                 ]
             return sums
 
@@ -115,7 +119,9 @@ class Stager:
         sums = [self._evaluator.value(node.identity[0], {})] * (across * down)
         if trips > 1:
             kinds = [Accumulator(node.dtype, 1)] * len(sums)
-            sums = carrying(code, span.name, Affine(), Affine(trips - 1), kinds, overlapped, sums)
+            sums = carrying(
+                code, Trips(span.name, Affine(), Affine(trips - 1), trips), kinds, overlapped, sums
+            )
         return multiply(Affine(trips - 1), sums)
 
     def _fetch(

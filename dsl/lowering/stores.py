@@ -16,12 +16,13 @@ from tilecl.dsl.lowering.sweeps import (
     State,
     Step,
     Trip,
+    Trips,
+    accurate_block,
     carrying,
     crossed,
     flattened,
     in_blocks,
 )
-from tilecl.dsl.schedule.plan import SHORT_LOOP
 
 
 def write_stores(loop: ir.Loop, reducer: Reducer, outputs: Sequence[Element]) -> None:
@@ -72,22 +73,20 @@ class _Stores:
         bounds = self._reducer.forms.range(scan) if scan.dtype in dtypes.INTEGERS else None
         return Accumulator(scan.dtype, self._evaluator.lanes(scan, point), bounds)
 
-    def _loop(
-        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
-    ) -> State:
-        if most > SHORT_LOOP and any(kind.dtype in dtypes.FLOATS for kind in self._kinds):
-            return in_blocks(name, start, stop, most, trip, state, self._loop, self._block)
-        return carrying(self._code, name, start, stop, self._kinds, trip, state or [])
+    def _loop(self, trips: Trips, trip: Trip, state: State) -> State:
+        if (size := accurate_block(trips)) and any(
+            kind.dtype in dtypes.FLOATS for kind in self._kinds
+        ):
+            return in_blocks(trips, size, trip, state, self._loop, self._block)
+        return carrying(self._code, trips, self._kinds, trip, state or [])
 
-    def _block(
-        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
-    ) -> State:
+    def _block(self, trips: Trips, trip: Trip, state: State) -> State:
         """A loop whose float sums start from zero, so that small terms are not rounded away."""
         code, sums, outer = self._code, state or [], self._bases
         floats = {n: value for n, value in enumerate(sums) if value.dtype in dtypes.FLOATS}
         self._bases = {n: self._plus(outer.get(n), value) for n, value in floats.items()}
         zeros = [code.math.literal(v.dtype, 0) if n in floats else v for n, v in enumerate(sums)]
-        sums = self._loop(name, start, stop, most, trip, zeros) or []
+        sums = self._loop(trips, trip, zeros) or []
         self._bases = outer
         return [self._plus(floats.get(n), value) for n, value in enumerate(sums)]
 

@@ -8,7 +8,7 @@ from tilecl.dsl import ir
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Memory, Value
 from tilecl.dsl.lowering.reductions import Batch, Reducer
-from tilecl.dsl.lowering.sweeps import Accumulator, Element, State, Step, Trip
+from tilecl.dsl.lowering.sweeps import Accumulator, Element, State, Step, Trip, Trips
 
 #: A turn's number, and its outputs.
 Turn: TypeAlias = tuple[Affine, Sequence[Element]]
@@ -46,11 +46,11 @@ class Strip:
         jobs = {key(node, o.point): (node, o.point) for node in self._nodes for o in outputs}
         return Batch(self._reducer, [*jobs.values()])
 
-    def _loop(
-        self, name: str, start: Affine, stop: Affine, most: int, trip: Trip, state: State
-    ) -> State:
+    def _loop(self, trips: Trips, trip: Trip, state: State) -> State:
         code = self._code
-        with code.build.loop(name, code.forms.index(start), code.forms.index(stop)) as index:
+        with code.build.loop(
+            trips.name, code.forms.index(trips.start), code.forms.index(trips.stop)
+        ) as index:
             return trip(code.forms.form(index), state)
 
     def _slots(self, number: Affine, batch: Batch) -> list[tuple[Accumulator, Memory, Affine]]:
@@ -63,7 +63,7 @@ class Strip:
                 ),
                 number * kind.width + (code.forms.lane(kind.width) if kind.width > 1 else 0),
             )
-            for place, kind in enumerate(batch.kinds(1))
+            for place, kind in enumerate(batch.kinds())
         ]
 
     def _read(self, number: Affine, batch: Batch) -> list[Value]:

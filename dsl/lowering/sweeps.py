@@ -1,6 +1,7 @@
 """Running through spans: loops outside, unrolled steps inside, and what is left over after."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -46,14 +47,25 @@ class Accumulator:
         return code.math.splat(code.math.convert(value, self.container), self.width)
 
 
+@dataclass(frozen=True)
+class Trips:
+    """A loop's range. It makes at most `most` trips, each with at most `terms` for one lane."""
+
+    name: str
+    start: Affine
+    stop: Affine
+    most: int
+    terms: int = 1
+
+
 #: Neighbouring elements that a work-item takes together.
 Step: TypeAlias = list[Element]
 State: TypeAlias = list[Value] | None
 #: Writes the code for the unrolled steps of each span.
 Leaf: TypeAlias = Callable[[list[list[Step]], State], State]
 Trip: TypeAlias = Callable[[Affine, State], State]
-#: Writes a loop, from its name, its start, its stop, the most trips that it makes, and its body.
-Looper: TypeAlias = Callable[[str, Affine, Affine, int, Trip, State], State]
+#: Writes a loop.
+Looper: TypeAlias = Callable[[Trips, Trip, State], State]
 
 
 @dataclass(frozen=True)
@@ -86,7 +98,10 @@ class Sweeper:
                 share = sweep.trips_per_part
                 start = self.part * share if sweep.parts > 1 else Affine()
                 stop = affine.minimum(start + share, sweep.trips)
-                state = looper(sweep.dim.name, start, stop, share, trip, state)
+                inner = (each.dim.extent for each in sweeps[len(chosen) + 1 :])
+                terms = math.prod([*(len(flattened(steps)) for steps in chosen), *inner])
+                terms *= sweep.unroll * (1 if sweep.simd else sweep.width)
+                state = looper(Trips(sweep.dim.name, start, stop, share, terms), trip, state)
             rest = self._rest(sweep)
             return nest([*chosen, rest], state) if rest else state
 
@@ -154,37 +169,31 @@ def flattened(steps: Sequence[Step]) -> list[Element]:
     return [element for step in steps for element in step]
 
 
+def accurate_block(trips: Trips) -> int:
+    """The trips in each block of a loop that is too long for one float accumulator, or else 0."""
+    size = _BLOCK
+    while size * SHORT_LOOP < trips.most:
+        size *= _BLOCK
+    return size if trips.most > SHORT_LOOP else 0
+
+
 def in_blocks(
-    name: str,
-    start: Affine,
-    stop: Affine,
-    most: int,
-    trip: Trip,
-    state: State,
-    outer: Looper,
-    inner: Looper,
+    trips: Trips, size: int, trip: Trip, state: State, outer: Looper, inner: Looper
 ) -> State:
     """A long loop as two: `outer` runs through the blocks, and `inner` through each one's trips."""
-    size = _BLOCK
-    while size * SHORT_LOOP < most:
-        size *= _BLOCK
 
     def block(number: Affine, state: State) -> State:
-        first = start + number * size
-        return inner(name, first, affine.minimum(first + size, stop), size, trip, state)
+        first = trips.start + number * size
+        stop = affine.minimum(first + size, trips.stop)
+        return inner(Trips(trips.name, first, stop, size, trips.terms), trip, state)
 
-    blocks = ceil_div(most, size)
-    return outer(f"{name}_block", Affine(), Affine(blocks), blocks, block, state)
+    count = ceil_div(trips.most, size)
+    blocks = Trips(f"{trips.name}_block", Affine(), Affine(count), count, size * trips.terms)
+    return outer(blocks, block, state)
 
 
 def carrying(
-    code: Emitter,
-    name: str,
-    start: Affine,
-    stop: Affine,
-    kinds: Sequence[Accumulator],
-    trip: Trip,
-    state: Sequence[Value],
+    code: Emitter, trips: Trips, kinds: Sequence[Accumulator], trip: Trip, state: Sequence[Value]
 ) -> list[Value]:
     """A loop whose trips hand values on. Gives those of the last."""
     variables = [
@@ -194,7 +203,8 @@ def carrying(
     def read() -> list[Value]:
         return [code.build.read(v, kind.bounds) for v, kind in zip(variables, kinds, strict=True)]
 
-    with code.build.loop(name, code.forms.index(start), code.forms.index(stop)) as index:
+    start, stop = code.forms.index(trips.start), code.forms.index(trips.stop)
+    with code.build.loop(trips.name, start, stop) as index:
         results = trip(code.forms.form(index), read()) or []
         results = [kind.holding(code, value) for kind, value in zip(kinds, results, strict=True)]
         code.build.keep(results)

@@ -39,10 +39,8 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "isnan": "!="}
 
 
 class Expressions:
-    """With `exact`, no product is fused with a sum."""
-
-    def __init__(self, library: Library, exact: bool) -> None:
-        self._library, self._exact = library, exact
+    def __init__(self, library: Library) -> None:
+        self._library = library
         #: The values and memories that have a name in the code so far.
         self.names: dict[Value | Memory, str] = {}
 
@@ -51,6 +49,12 @@ class Expressions:
             return self.names[value]
         text, own = self._expression(value)
         return text if own >= binding else f"({text})"
+
+    def rounded(self, value: Value) -> str:
+        """For a variable, whose later uses cannot tell that it holds a product."""
+        if self._library.ptx and value.computes("mul") and value.dtype in dtypes.FLOATS:
+            return self._call(self._library.unfused("mul", value.dtype), *value.args)[0]
+        return self.text(value)
 
     def element(self, pointer: Value, place: Address, value: Value) -> str:
         """What to read or assign to, for a scalar or an aligned vector."""
@@ -156,8 +160,10 @@ class Expressions:
 
     def _float(self, op: str, value: Value) -> tuple[str, int]:
         args, library = value.args, self._library
-        if op == "mul" and self._exact and library.ptx and value.width == 1:
-            return self._call(library.unfused_mul(value.dtype), *args)
+        if op in ("add", "sub") and library.ptx and any(map(_may_be_product, args)):
+            return self._call(library.unfused(op, value.dtype), *args)
+        if op in ("div", "sqrt") and (exact := library.exact(op, value.dtype, value.width)):
+            return self._call(exact, *args)
         if op in _INFIX or op == "neg":
             return self._operator(op, value)
         if op in ("maximum", "minimum"):
@@ -202,6 +208,17 @@ class Expressions:
             f"{self.text(value.args[0], left)} {symbol} {self.text(value.args[1], right)}",
             binding,
         )
+
+
+def _may_be_product(value: Value, depth: int = 3) -> bool:
+    """Whether its last instruction may multiply. NVIDIA fuses those, whatever the pragma says."""
+    match value.op:
+        case Compute("add" | "sub" | "fma" | "maximum" | "minimum"):
+            return False
+        case Compute("neg" | "abs" | "where" | "cast"):
+            floats = (arg for arg in value.args if arg.dtype == value.dtype)
+            return not depth or any(_may_be_product(arg, depth - 1) for arg in floats)
+    return isinstance(value.op, Compute)
 
 
 def pointer_type(memory: Memory, element: str | None = None) -> str:

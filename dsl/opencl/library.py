@@ -5,8 +5,9 @@ from string import Template
 import numpy as np
 
 from tilecl.dsl import dtypes
-from tilecl.dsl.opencl import cpu, ptx
+from tilecl.dsl.opencl import cpu, division, ptx
 from tilecl.dsl.opencl.spelling import literal, mask_type, suffix, type_name
+from tilecl.dsl.target import Target
 
 _HALVES = {
     "from_half": "return vload_half$N(0, (const half *)&bits);",
@@ -34,7 +35,7 @@ $T $F($T a, $T b) {
 }""",
     "float_floordiv": """
 $T $F($T a, $T b) {
-    $T r = $fmod(a, b), zero = ($T)0, one = ($T)1, q = (a - r) / b;
+    $T r = $fmod(a, b), zero = ($T)0, one = ($T)1, q = $quotient;
     q = r != zero && (b < zero) != (r < zero) ? q - one : q;
     $T whole = floor(q);
     whole = q - whole > ($T)0.5f ? whole + one : whole;
@@ -124,8 +125,9 @@ $R $F($T a) {
 class Library:
     """The functions that a program has called so far."""
 
-    def __init__(self, with_ptx: bool, on_cpu: bool = False) -> None:
-        self.ptx, self._cpu = with_ptx, on_cpu
+    def __init__(self, target: Target, corrects_division: bool = False) -> None:
+        self.ptx, self._cpu, self._fma = target.ptx, target.cpu, target.fma
+        self._corrects = corrects_division
         self.extensions: dict[str, None] = {}
         self._functions: dict[str, str] = {}
 
@@ -147,10 +149,21 @@ class Library:
     def float_division(self, op: str, dtype: str, width: int) -> str:
         """NumPy's "floordiv" or "mod"."""
         job, fmod = f"float_{op}", self.builtin("fmod", dtype, width)
-        return self._add(job, _PORTABLE[job], dtype, width, fmod=fmod)
+        exact = self.exact("div", dtype, width) if op == "floordiv" else None
+        quotient = f"{exact}(a - r, b)" if exact else "(a - r) / b"
+        return self._add(job, _PORTABLE[job], dtype, width, fmod=fmod, quotient=quotient)
+
+    def exact(self, op: str, dtype: str, width: int) -> str | None:
+        """A correctly rounded "div" or "sqrt", if the program needs it and the device lacks it."""
+        if not self._corrects or dtype != "float32":
+            return None
+        return self._add(f"exact_{op}", division.CORRECTED[op], dtype, width)
 
     def builtin(self, name: str, dtype: str, width: int) -> str:
         """The function that serves for one of OpenCL C's own."""
+        if name == "fma" and not self._fma and dtype == "float32":
+            # With no instruction for it, `fma` is a long routine.
+            return "mad"
         replaced = self._cpu and cpu.form(name, dtype, width)
         return self.function(name, dtype, width) if replaced else name
 
@@ -194,9 +207,9 @@ class Library:
         load = self.load("from", dtype, width)
         return self._add("load_within", _LOAD_WITHIN, dtype, width, by_lane=by_lane, load=load)
 
-    def unfused_mul(self, dtype: str) -> str:
-        text = ptx.FLOAT32["unfused_mul"] if dtype == "float32" else ptx.UNFUSED_DOUBLE
-        return self._add("unfused_mul", text, dtype, 1)
+    def unfused(self, op: str, dtype: str) -> str:
+        bits, register = ("32", "f") if dtype == "float32" else ("64", "d")
+        return self._add(op, ptx.UNFUSED, dtype, 1, op=op, bits=bits, register=register)
 
     def atomic(self, op: str, dtype: str) -> str:
         if dtype in ("int32", "uint32"):
@@ -258,9 +271,10 @@ class Library:
 
 def ptx_probe() -> str:
     """A program that builds only where all of the inline PTX does."""
-    library = Library(with_ptx=True)
+    library = Library(Target(ptx=True))
     call = {job: library.function(job, "float32") for job in ptx.FLOAT32}
-    value = f"{call['from_half']}({call['to_half']}({call['unfused_mul']}(x[0], x[1])))"
+    value = f"{library.unfused('add', 'float32')}(x[0], x[1])"
+    value = f"{call['from_half']}({call['to_half']}({value}))"
     value = f"{call['maximum']}({call['minimum']}({value}, x[2]), x[3])"
     value = f"as_float({library.shuffle()}(as_uint({value}), 1))"
     lines = [f"{call['atomic_add']}(x, {value});", f"{library.prefetch('x')};"]

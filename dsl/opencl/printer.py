@@ -26,10 +26,11 @@ from tilecl.dsl.opencl.spelling import Identifiers, type_name
 _INDENT = "    "
 
 
-def program_source(kernels: Sequence[str], library: Library, exact: bool) -> str:
+def program_source(kernels: Sequence[str], library: Library) -> str:
+    """The library's functions may be contracted, but kernels fuse only where they say so."""
     pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in library.extensions]
-    pragmas += ["#pragma OPENCL FP_CONTRACT OFF"] * exact
-    sections = ["\n".join(pragmas), "\n".join(library.source), *kernels]
+    unfused = "#pragma OPENCL FP_CONTRACT OFF"
+    sections = ["\n".join(pragmas), "\n".join(library.source), unfused, *kernels]
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
@@ -40,9 +41,9 @@ def has_offset(memory: Memory) -> bool:
 class KernelPrinter:
     """Its parameters are the buffers, each with its offset if it has one, then the scalars."""
 
-    def __init__(self, kernel: Function, library: Library, exact: bool) -> None:
+    def __init__(self, kernel: Function, library: Library) -> None:
         self._kernel, self._library = kernel, library
-        self._expressions = Expressions(library, exact)
+        self._expressions = Expressions(library)
         self._fresh = Identifiers().fresh
         self._variables: dict[Variable, str] = {}
         self.names = self._expressions.names
@@ -95,7 +96,7 @@ class KernelPrinter:
                 if declares:
                     self._variables[variable] = self._fresh(variable.name)
                 kind = f"{type_name(variable.dtype, variable.width)} " * declares
-                yield f"{kind}{self._variables[variable]} = {text(value)};"
+                yield f"{kind}{self._variables[variable]} = {self._expressions.rounded(value)};"
             case Write():
                 yield self._store(statement)
             case Prefetch(pointer):

@@ -10,12 +10,6 @@ float $F(float a, float b) {{
 }}"""
         for job in ("maximum", "minimum")
     },
-    "unfused_mul": """
-float $F(float a, float b) {
-    float p;
-    asm("mul.rn.f32 %0, %1, %2;" : "=f"(p) : "f"(a), "f"(b));
-    return p;
-}""",
     "from_half": """
 float $F(ushort bits) { float a; asm("cvt.f32.f16 %0, %1;" : "=f"(a) : "h"(bits)); return a; }""",
     "to_half": """
@@ -37,11 +31,12 @@ uint $F(uint a, int stride) {
     return theirs;
 }"""
 
-UNFUSED_DOUBLE = """
-double $F(double a, double b) {
-    double p;
-    asm("mul.rn.f64 %0, %1, %2;" : "=d"(p) : "d"(a), "d"(b));
-    return p;
+#: An instruction that names its rounding is never fused.
+UNFUSED = """
+$T $F($T a, $T b) {
+    $T c;
+    asm("$op.rn.f$bits %0, %1, %2;" : "=$register"(c) : "$register"(a), "$register"(b));
+    return c;
 }"""
 
 PREFETCH = """

@@ -1,10 +1,12 @@
 """Rewrites that every schedule wants: loops that repeat no heavy work and can run in parallel."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.accesses import sweeps, updated_buffers, volume
+from tilecl.dsl.analysis.rounding import depends_on_order
 
 #: A reduction gets a loop of its own when it would be repeated this many times, and is this long.
 _REPEATS, _LOADED_LENGTH, _COMPUTED_LENGTH = 8, 16, 256
@@ -18,7 +20,7 @@ def normalize(loop: ir.Loop) -> Iterator[ir.Loop]:
     if promoted := _promoted(loop):
         yield from normalize(promoted)
     elif node := _hazard(loop) or _stray_scan(loop) or _repeated(loop) or _bottleneck(loop):
-        for part in _materialized(loop, node):
+        for part in _hoisted(loop, node):
             yield from normalize(part)
     elif len(groups := _by_spans(loop)) > 1 and not _collectives(loop):
         for stores in groups:
@@ -38,6 +40,7 @@ def can_split(loop: ir.Loop, spans: Sequence[ir.Axis]) -> bool:
     beneath = set(ir.walk(operand for node in users for operand in node.operands))
     return (
         beneath.isdisjoint(users)
+        and not _shared_sums(loop, users)
         and not any(axis.span for node in users for axis in node.axes)
         and not any(spans[0] in store.spans for store in loop.stores)
     )
@@ -167,6 +170,33 @@ def _bottleneck(loop: ir.Loop) -> ir.Expr | None:
 
 def _is_operand(node: ir.Reduce, loop: ir.Loop) -> bool:
     return node in ir.walk(x for other in _collectives(loop) for x in other.operands)
+
+
+def _shared_sums(loop: ir.Loop, nodes: Collection[ir.Expr]) -> list[ir.Expr]:
+    """Sums that `nodes` and the rest of the loop both use. Two launches could disagree on them."""
+    beneath = set(ir.walk(operand for node in nodes for operand in node.operands))
+    rest = ir.walk((x for s in loop.stores for x in s.operands), lambda node: node not in nodes)
+    return [node for node in rest if node in beneath and depends_on_order(node)]
+
+
+def _hoisted(loop: ir.Loop, node: ir.Expr) -> Sequence[ir.Loop]:
+    """A step towards a loop of `node`'s own. A sum that both would need is dealt with first."""
+    while shared := _shared_sums(loop, [node]):
+        node = shared[-1]
+        if isinstance(node, ir.Reduce) and volume(node.over) < _LOADED_LENGTH:
+            return [replaced(loop, {node: _written_out(node)})]
+    return _materialized(loop, node)
+
+
+def _written_out(node: ir.Reduce) -> Sequence[ir.Expr]:
+    """The parts of a reduction as plain operations, in an order that no schedule changes."""
+    partials = [step for step in ir.walk(node.combine) if isinstance(step, ir.Partial)]
+    state = node.identity
+    for indices in itertools.product(*(range(span.extent) for span in node.over)):
+        point = zip(node.over, indices, strict=True)
+        sides = state, ir.substitute(node.values, {s: ir.Const(s.dtype, n) for s, n in point})
+        state = ir.substitute(node.combine, {p: sides[p.side][p.index] for p in partials})
+    return state
 
 
 def _materialized(loop: ir.Loop, node: ir.Expr) -> tuple[ir.Loop, ir.Loop]:

@@ -112,9 +112,8 @@ def _ordered(run: list[Statement], uses: Counter[Value], early_loads: bool) -> l
             simple = (
                 uses[need.value] == 1 and type(need.value.op) not in _NAMED and not need.value.hint
             )
-            # A product joins its sum whatever the size, since some compilers fuse only then.
             fits = sizes[statement] + sizes[need] <= _EXPRESSION and ranks[need] in (0, rank)
-            if simple and (fits or need.value.computes("mul")):
+            if simple and fits:
                 sizes[statement] += sizes[need]
                 folded.add(need)
     ordered: dict[Statement, None] = {}

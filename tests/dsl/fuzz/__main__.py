@@ -11,6 +11,7 @@ import tilecl as tl
 from tests.dsl.fuzz.checking import check
 from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
+from tests.dsl.verifying import verified
 from tests.ops.devices import both_styles, disguised
 from tilecl.dsl.schedule import knobs, staging
 
@@ -57,7 +58,7 @@ def attempt(choices, seed, config=None):
         # These tensors are too small to be streamed, prefetched or given a strip otherwise.
         lowered = mock.patch.multiple(knobs, STREAMED_BYTES=0, LONG_ROW=0)
         short = mock.patch.object(staging, "_SHORTEST_COLUMN", 2)
-        with tl.use(devices()[seed % 10][1]), lowered, short:
+        with tl.use(devices()[seed % 10][1]), lowered, short, verified():
             check(case, seed, pick)
     except Exception as error:
         return case, seen, error

@@ -13,6 +13,7 @@ from tilecl.dsl import dtypes
 ROOM = 40_000
 #: The greatest magnitude of finite float data.
 DATA_BOUND = 4
+THEMES = {None: 6, "product": 2, "scan": 1.2, "turned": 0.7, "cancelled": 1}
 
 
 @dataclass
@@ -48,7 +49,7 @@ class _Writer:
         #: How often an index is odd. The compiler's fast paths need kernels in which none is.
         self.oddity = choose.pick(0.05, 0.3, 1, 1)
         #: A kind of value to favour, since some schedules suit only kernels that are made of it.
-        self.theme = choose.weighted({None: 6, "product": 1.5, "scan": 1.2, "turned": 0.7})
+        self.theme = choose.weighted(THEMES)
         self.numbers = itertools.count()
         self.arguments, self.results, self.head, self.body = [], [], [], []
         #: What the open loop may load from, and the values that it has named.
@@ -220,6 +221,7 @@ class _Writer:
             "reduce": 4 * bool(depth),
             "product": bool(depth and kind == "float"),
             "turned": 0.8,
+            "cancelled": 0.4 * bool(depth and kind == "float"),
             "scan": 2 * bool(depth and spans and kind != "bool"),
         }
         form = choose.weighted({k: w * (20 if k == self.theme else 1) for k, w in weights.items()})
@@ -234,6 +236,8 @@ class _Writer:
                 return self.load(kind, choose.shuffled(scope), exact)
             case "product", _:
                 return self.product(scope)
+            case "cancelled", _:
+                return self.cancelled(scope, depth)
             case "again", _:
                 return choose.pick(*usable[::-1])
             case "leaf", _:
@@ -246,7 +250,7 @@ class _Writer:
                 return self.assign(values.reduction(choose, operand, kind, exact, over))
             case "scan", _:
                 over, a = choose.shuffled(spans)[: choose.pick(1, 1, 2)], operand(kind, exact)
-                text = f"tl.cumsum({a}, ({''.join(f'{span.name}, ' for span in over)}))"
+                text = f"tl.cumsum({a}, {values.listed(over)})"
                 total = values.summed(text, a, indices.points(over))
                 total = total if kind == "float" else Value(text, values.total_type(a))
                 return self.assign(replace(total, axes=a.axes | set(over)))
@@ -265,9 +269,34 @@ class _Writer:
             sides.append(self.load("float", axes[:at] + over + axes[at:], True))
         a, b = sides
         terms = values.floating("", sides, a.bound * b.bound, a.grain * b.grain)
-        text = f"tl.sum({a} * {b}, ({''.join(f'{span.name}, ' for span in over)}))"
+        text = f"tl.sum({a} * {b}, {values.listed(over)})"
         total = values.summed(text, terms, indices.points(over))
         return self.assign(replace(total, axes=total.axes - set(over)))
+
+    def cancelled(self, scope, depth):
+        """Exactly 0, but only if a large and rounded value is the same at each of its uses."""
+        choose = self.choose
+        spans = [axis for axis in scope if axis.span]
+        over = spans if spans and choose.chance(0.7) else self.spans(scope)
+        inner = scope + [span for span in over if span not in scope]
+        z = self.assign(values.enlarged(choose, self.value("float", inner, depth - 1, False)))
+        if choose.chance(0.3):
+            terms = self.spans(inner)
+            term = values.enlarged(choose, self.load("float", inner + terms, False))
+            text = f"tl.sum({term}, {values.listed(terms)})"
+            z = self.assign(replace(term, text=text, axes=term.axes - set(terms)))
+        # Nothing else may use it: its error is far above any that the bounds allow for.
+        self.named = [value for value in self.named if value.bound < values.LARGE]
+        text = choose.pick(
+            "tl.maximum({z} - tl.max({z}, {k}), 0)",
+            "tl.minimum(-tl.min({z}, {k}) + {z}, 0)",
+            "tl.maximum(tl.minimum({z}, 1e30) - {z}, 0)",
+            "tl.clip(tl.max({z} - tl.max({z}, {k}), {k}), -1, 1)",
+        ).format(z=z, k=values.listed(over))
+        text = text if over is spans else f"tl.sum({text}, {values.listed(over)})"
+        axes = (z.axes | set(over)) & set(scope)
+        bound = max(indices.points(over), 1)
+        return self.assign(Value(text, z.dtype, frozenset(axes), bound))
 
     def leaf(self, kind, scope):
         if kind == "float":

@@ -8,6 +8,7 @@ import math
 from dataclasses import dataclass, replace
 
 EPSILON = 2.0**-23
+LARGE = 2.0**100
 INTEGER_TYPES = ("int32", "int64", "uint32", "uint64")
 
 
@@ -142,7 +143,7 @@ def bool_operation(choose, operand):
 
 def reduction(choose, operand, kind, exact, spans):
     """A reduction to `kind` over `spans`, whose operands may carry them."""
-    over = f"({', '.join(span.name for span in spans)},)"
+    over = listed(spans)
     count = math.prod(span.extent for span in spans)
     name = choose.weighted(
         {
@@ -180,6 +181,16 @@ def reduction(choose, operand, kind, exact, spans):
             total = replace(total, bound=a.bound, error=error)
         return replace(total, axes=axes)
     return replace(a, text=text, axes=axes)
+
+
+def enlarged(choose, a):
+    """A value whose last bit is worth far more than 1, and which float32 has to round."""
+    text = choose.pick("{} * 1.1e9", "({} + 0.3) * -7e11", "{} / 3e-9", "{} * 1.3e8 + 0.7e9")
+    return replace(a, text=text.format(a), bound=LARGE)
+
+
+def listed(spans):
+    return f"({''.join(f'{span.name}, ' for span in spans)})"
 
 
 def summed(text, a, count):

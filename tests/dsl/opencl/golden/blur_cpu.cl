@@ -15,6 +15,8 @@ static inline void tilecl_store_float8(float8 value, __global float *to) {
 #endif
 }
 
+#pragma OPENCL FP_CONTRACT OFF
+
 __attribute__((reqd_work_group_size(64, 1, 1)))
 __kernel void blur_0_kernel(
     __global const float *restrict x, long x_offset,

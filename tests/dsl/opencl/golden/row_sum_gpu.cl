@@ -1,3 +1,5 @@
+#pragma OPENCL FP_CONTRACT OFF
+
 __attribute__((reqd_work_group_size(64, 1, 1)))
 __kernel void row_sum_0_kernel(
     __global const float *restrict x, long x_offset,

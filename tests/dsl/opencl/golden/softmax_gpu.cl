@@ -1,5 +1,7 @@
 static inline float tilecl_maximum_float(float a, float b) { float m = a > b ? a : b; return a != a ? a : m; }
 
+#pragma OPENCL FP_CONTRACT OFF
+
 __attribute__((reqd_work_group_size(64, 1, 1)))
 __kernel void softmax_0_kernel(
     __global const float *restrict x, long x_offset,

@@ -32,6 +32,8 @@ class Target:
     max_parameter_bytes: int = 1024
     #: Whether it has 64-bit integers, which the embedded profile may lack.
     int64: bool = True
+    #: Whether floats round to nearest and have infinity and NaN, which it may lack too.
+    standard_floats: bool = True
     float64: bool = False
     int64_atomics: bool = False
     #: Whether it has a fused multiply-add in hardware.

@@ -23,6 +23,12 @@ _PROBES: dict[str, tuple[Callable[[Report], bool], str]] = {
     "ptx": (lambda report: report.nvidia, PTX_PROBE),
 }
 
+#: The fields of `Target` that all generated code relies on, and that an embedded device may lack.
+_ESSENTIALS = {
+    "int64": "64-bit integers (cles_khr_int64)",
+    "standard_floats": "floats that round to nearest and have infinity and NaN",
+}
+
 #: PoCL reports the standard's least, 1 KiB, but on a CPU it passes the arguments in memory.
 _POCL_PARAMETER_BYTES = 1 << 16
 
@@ -81,10 +87,11 @@ def builds(driver: Driver, source: str) -> bool:
 
 def check_fits(compiled: Compiled, device: str, limits: Target) -> None:
     """Refuses what the device's compiler would reject in words that no user could act on."""
-    if compiled.launches and not limits.int64:
+    lacking = [feature for field, feature in _ESSENTIALS.items() if not getattr(limits, field)]
+    if compiled.launches and lacking:
         raise Unfit(
-            f"{device} has OpenCL's embedded profile without 64-bit integers "
-            "(cles_khr_int64), which every kernel of tilecl needs. Choose another device."
+            f"{device} has OpenCL's embedded profile without {' or '.join(lacking)}, "
+            "which tilecl needs. Choose another device."
         )
     for launch in compiled.launches:
         size = 0
@@ -130,6 +137,7 @@ def _limits(report: Report) -> Target:
         max_vector_bytes=32 if narrow else 128,
         max_parameter_bytes=_POCL_PARAMETER_BYTES if in_memory else report.max_parameter_bytes,
         int64=not report.embedded_profile or "cles_khr_int64" in report.extensions,
+        standard_floats=not report.embedded_profile or report.standard_floats,
         float64="cl_khr_fp64" in report.extensions,
         int64_atomics="cl_khr_int64_base_atomics" in report.extensions,
         fma=report.fma,

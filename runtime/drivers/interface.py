@@ -52,6 +52,8 @@ class Report:
     vector_width: int
     fma: bool
     exact_divide: bool
+    #: Whether floats round to nearest, and have infinity and NaN.
+    standard_floats: bool = True
     #: The warp, the wavefront or the preferred multiple of a work-group's size; 0 if it is unsaid.
     lanes: int = 0
     #: NVIDIA's compute capability.

@@ -129,6 +129,14 @@ def test_an_embedded_device_without_64_bit_integers_is_refused_with_the_reason()
         double(ramp())
 
 
+def test_an_embedded_device_whose_floats_would_give_wrong_results_is_refused():
+    embedded = replace(GPU, embedded_profile=True)
+    assert target(embedded).standard_floats and device.find()._driver.report.standard_floats
+    assert not target(embedded, standard_floats=False).standard_floats
+    with tl.use(disguised(standard_floats=False)), pytest.raises(tl.DeviceError, match="NaN"):
+        double(ramp())
+
+
 @tl.kernel
 def total(tensors):
     y = tl.empty(tensors[0].shape, tensors[0].dtype)

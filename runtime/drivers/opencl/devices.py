@@ -81,6 +81,7 @@ def _report(device: cl.Device) -> Report:
     types = {"gpu": cl.device_type.GPU, "cpu": cl.device_type.CPU}
     kind = next((name for name, bit in types.items() if device.type & bit), "accelerator")
     floats = device.single_fp_config
+    standard = cl.device_fp_config.INF_NAN | cl.device_fp_config.ROUND_TO_NEAREST
     offered = f"{device.version} {device.extensions}"
     lanes = (_optional(device, query) for feature, query in _LANES.items() if feature in offered)
     nvidia = "cl_nv_device_attribute_query" in extensions
@@ -112,6 +113,7 @@ def _report(device: cl.Device) -> Report:
         vector_width=device.native_vector_width_float,
         fma=bool(floats & cl.device_fp_config.FMA),
         exact_divide=bool(floats & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        standard_floats=floats & standard == standard,
         lanes=next(filter(None, lanes), 0),
         capability=(major, minor) if major else None,
     )

@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= $(VENV)/lowest
+PYTEST = $(BIN)/pytest -n logical --maxprocesses 8 --dist worksteal -ra $(ARGS)
 
 # The sizes of the long runs.
 EXAMPLES ?= 300
@@ -11,7 +12,7 @@ SEED ?= 0
 # The tests start hundreds of processes, and each would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run test lint properties fuzz lowest
+.PHONY: run test lint properties fuzz lowest drivers intel pocl7 rusticl
 
 # Tune a few real layers on the best device, then call one from a new process.
 run: $(VENV)/.has-package
@@ -19,7 +20,7 @@ run: $(VENV)/.has-package
 	$(BIN)/python examples/tuned_layer.py
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -n logical --maxprocesses 8 --dist worksteal -ra $(ARGS)
+	$(PYTEST)
 
 # mypy reads the optional packages that the tests install.
 lint: $(VENV)/.has-test $(VENV)/.has-lint
@@ -35,6 +36,25 @@ properties: $(VENV)/.has-test
 # Random kernels at random configs, against the interpreter.
 fuzz: $(VENV)/.has-test
 	$(BIN)/python -m tests.dsl.fuzz $(SEED) $(KERNELS)
+
+# The op cases, a seeded fuzz and the runtime's dealings with a driver, on other drivers. The fuzz
+# gives every device the code of a CPU and of a GPU.
+CASES = tests/ops/test_cases.py
+ON_EACH_DRIVER = $(CASES) tests/dsl/fuzz tests/interop/test_c_export.py \
+	tests/runtime/test_device.py tests/runtime/test_programs.py \
+	tests/runtime/tensors/test_foreign.py tests/package/test_main_job.py::test_from_the_checkout
+
+drivers: intel pocl7 rusticl
+
+intel pocl7: $(VENV)/.has-test
+	.ci/with-driver $@ $(PYTEST) $(ON_EACH_DRIVER)
+	.ci/with-driver $@ $(PYTEST) $(CASES) --gpu-code
+
+# rusticl poses as a GPU. Its LLVM 19 divides by zero while it compiles two of the cases.
+rusticl: $(VENV)/.has-test
+	.ci/with-driver $@ $(PYTEST) $(ON_EACH_DRIVER) \
+		--deselect '$(CASES)::test_case[V1_3/depthwise_conv2d_quant8_signed_same_padding_stride_2_nhwc_quant8_signed]' \
+		--deselect '$(CASES)::test_case[V1_3/depthwise_conv2d_quant8_signed_same_padding_stride_2_nchw_quant8_signed]'
 
 # The tests, in an environment of their own, with each `>=` of pyproject.toml held at its bound.
 lowest:

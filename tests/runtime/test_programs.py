@@ -72,5 +72,5 @@ def test_rejected_source_is_reported_as_our_bug_and_saved(monkeypatch):
         tl.kernel(double.__wrapped__)(ramp())
     message = str(raised.value)
     saved = Path(re.search(r"are in (.*\.cl)$", message)[1]).read_text()
-    assert saved.startswith("an undeclared_name;") and "// error" in saved
+    assert saved.startswith("an undeclared_name;") and re.search("\n// .*error:", saved)
     assert "error" not in message and raised.value.__suppress_context__

@@ -10,6 +10,7 @@ import numpy as np
 
 from tilecl.dsl import ir
 from tilecl.dsl.interpreter import elementwise, folding, storage
+from tilecl.dsl.interpreter.jitter import Jitter
 from tilecl.dsl.ir import Axis, Expr
 
 #: The points in a block: enough to hide Python's cost, and few enough to stay in the cache.
@@ -20,7 +21,7 @@ Values: TypeAlias = dict[Expr, Any]
 
 
 @dataclass(frozen=True)
-class Block:
+class PointBlock:
     """Indices for some axes, each along a dimension of its own.
 
     An inner block's dimensions go in front, so values from the outer block broadcast as they are.
@@ -30,19 +31,19 @@ class Block:
     rank: int = 0
 
     def size(self, axes: Iterable[Axis]) -> int:
-        return math.prod(self.indices[axis].size for axis in axes)
+        return math.prod(np.broadcast_shapes(*(self.indices[axis].shape for axis in axes)))
 
-    def within(self, chosen: Mapping[Axis, np.ndarray]) -> "Block":
+    def within(self, chosen: Mapping[Axis, np.ndarray]) -> "PointBlock":
         rank = self.rank + len(chosen)
         inner = {
             axis: indices.reshape(-1, *[1] * (rank - n - 1))
             for n, (axis, indices) in enumerate(chosen.items())
         }
-        return Block({**self.indices, **inner}, rank)
+        return PointBlock({**self.indices, **inner}, rank)
 
 
 #: The block that is outside all others.
-WHOLE = Block({})
+WHOLE = PointBlock({})
 
 
 def _pieces(lengths: Sequence[int], room: int) -> Iterator[list[range]]:
@@ -59,9 +60,9 @@ def _pieces(lengths: Sequence[int], room: int) -> Iterator[list[range]]:
 def blocks(
     axes: Sequence[Axis],
     room: int,
-    outer: Block = WHOLE,
+    outer: PointBlock = WHOLE,
     chosen: Mapping[Axis, np.ndarray] | None = None,
-) -> Iterator[Block]:
+) -> Iterator[PointBlock]:
     """Blocks inside `outer` that cover `axes`, or only the indices `chosen` on each."""
     lengths = [len(chosen[axis]) if chosen else axis.extent for axis in axes]
     for box in _pieces(lengths, room):
@@ -69,7 +70,7 @@ def blocks(
         yield outer.within({a: chosen[a][r] for a, r in ranges.items()} if chosen else ranges)
 
 
-class Evaluator:
+class BlockEvaluator:
     """The values of the nodes under `roots`, given what they load and the scalars."""
 
     def __init__(
@@ -77,8 +78,9 @@ class Evaluator:
         roots: Iterable[Expr],
         sources: Mapping[ir.Buffer, storage.Source],
         scalars: Values,
+        jitter: Jitter | None = None,
     ) -> None:
-        self._sources, self._scalars = sources, scalars
+        self._sources, self._scalars, self._jitter = sources, scalars, jitter
         self._needs: dict[Expr, tuple[Expr, ...]] = {}
         self._plans: dict[Any, list[tuple[Expr, list[Expr]]]] = {}
         self._kept: dict[Expr, tuple[Any, Any]] = {}
@@ -91,23 +93,29 @@ class Evaluator:
                 self._needs[node] = self._invariant(node.operands, node.over)
                 self._scans.append(node)
 
+    def room(self) -> int:
+        """The most points in a block that leave room for scans, which hold their spans whole."""
+        longest = max((math.prod(s.extent for s in scan.over) for scan in self._scans), default=1)
+        return max(BLOCK // longest, 1)
+
     def cover(
         self,
         axes: Sequence[Axis],
-        outer: Block = WHOLE,
+        outer: PointBlock = WHOLE,
         room: int | None = None,
         chosen: Mapping[Axis, np.ndarray] | None = None,
-    ) -> Iterator[Block]:
-        """As `blocks`, leaving room for the scans, which hold their spans whole."""
+    ) -> Iterator[PointBlock]:
+        """As `blocks`, leaving room for the scans."""
         room = BLOCK if room is None else room
         scanned = {span for scan in self._scans for span in scan.over}
         inner = [axis for axis in axes if axis in scanned]
-        longest = max((math.prod(s.extent for s in scan.over) for scan in self._scans), default=1)
         rest = [axis for axis in axes if axis not in scanned]
-        for block in blocks(rest, min(room, BLOCK // longest), outer, chosen):
+        for block in blocks(rest, min(room, self.room()), outer, chosen):
             yield from blocks(inner, room // block.size(rest), block, chosen)
 
-    def values(self, roots: Sequence[Expr], block: Block, known: Values | None = None) -> list[Any]:
+    def values(
+        self, roots: Sequence[Expr], block: PointBlock, known: Values | None = None
+    ) -> list[Any]:
         """The value of each root on `block`. The nodes in `known` are not computed again."""
         values = dict(known or {})
         key = tuple(roots), tuple(values)
@@ -147,7 +155,7 @@ class Evaluator:
             finished[last[operand]].append(operand)
         return list(finished.items())
 
-    def _value(self, node: Expr, block: Block, values: Values) -> Any:
+    def _value(self, node: Expr, block: PointBlock, values: Values) -> Any:
         match node:
             case Axis():
                 return block.indices[node]
@@ -156,7 +164,9 @@ class Evaluator:
             case ir.Scalar():
                 return self._scalars[node]
             case ir.Apply(op=op, args=args):
-                return elementwise.apply(op, node.dtype, *(_first(values[arg]) for arg in args))
+                operands = [_first(values[arg]) for arg in args]
+                result = elementwise.apply(op, node.dtype, *operands)
+                return self._jitter.applied(node, operands, result) if self._jitter else result
             case ir.Load(buffer=buffer, indices=indices, fill=fill):
                 at = [_first(values[index]) for index in indices]
                 other = None if fill is None else _first(values[fill])
@@ -178,9 +188,9 @@ class Evaluator:
         self,
         node: ir.Reduce | ir.Scan,
         axes: Sequence[Axis],
-        block: Block,
+        block: PointBlock,
         values: Values,
-        compute: Callable[[Any, Block, Values, int], Any],
+        compute: Callable[[Any, PointBlock, Values, int], Any],
     ) -> Any:
         """Blocks that differ only along other axes share the result: a long row is summed once."""
         key = block.rank, [(block.indices[a].shape, block.indices[a].tobytes()) for a in axes]
@@ -189,7 +199,9 @@ class Evaluator:
             self._kept[node] = key, compute(node, block, known, BLOCK // block.size(axes))
         return self._kept[node][1]
 
-    def _reduce(self, node: ir.Reduce, block: Block, known: Values, room: int) -> tuple[Any, ...]:
+    def _reduce(
+        self, node: ir.Reduce, block: PointBlock, known: Values, room: int
+    ) -> tuple[Any, ...]:
         def combine(left: Sequence[Any], right: Sequence[Any]) -> list[Any]:
             sides: Values = {p: (left, right)[p.side][p.index] for p in partials}
             return self.values(node.combine, block, sides)
@@ -199,21 +211,28 @@ class Evaluator:
             [_flat(part, inner, node.over) for part in self.values(node.values, inner, known)]
             for inner in self.cover(node.over, block, room)
         )
-        return folding.reduced(node, runs, self.values(node.identity, block, known), combine)
+        identity = self.values(node.identity, block, known)
+        if self._jitter is None:
+            return folding.reduced(node, runs, identity, combine)
+        if node.op == "add":
+            terms = folding.jittered(node, (run[0] for run in runs), self._jitter)
+            return folding.reduced(node, ([run] for run in terms), identity, combine)
+        return self._jitter.combined(node, folding.reduced(node, runs, identity, combine))
 
-    def _scan(self, node: ir.Scan, block: Block, known: Values, room: int) -> np.ndarray:
+    def _scan(self, node: ir.Scan, block: PointBlock, known: Values, room: int) -> np.ndarray:
         runs = (
             _flat(self.values([node.value], inner, known)[0], inner, node.over)
             for inner in blocks(node.over, room, block)
         )
-        return folding.scanned(node, runs)
+        jitter = self._jitter
+        return folding.scanned(node, folding.jittered(node, runs, jitter) if jitter else runs)
 
 
 def _first(value: Any) -> Any:
     return value[0] if isinstance(value, tuple) else value
 
 
-def _flat(array: np.ndarray, block: Block, spans: Sequence[Axis]) -> np.ndarray:
+def _flat(array: np.ndarray, block: PointBlock, spans: Sequence[Axis]) -> np.ndarray:
     """`array`, with the block's innermost `spans` as one leading dimension."""
     shape = ((1,) * (block.rank - array.ndim) + array.shape)[len(spans) :]
     # `cover` may have put the spans in another order, which a reduction does not mind.
@@ -224,4 +243,4 @@ def _flat(array: np.ndarray, block: Block, spans: Sequence[Axis]) -> np.ndarray:
 def tabulate(nodes: Sequence[Expr], axes: Sequence[Axis]) -> list[np.ndarray]:
     """The values, at every point of `axes`, of nodes that load only from tables."""
     block = WHOLE.within({axis: np.arange(axis.extent) for axis in axes})
-    return Evaluator(nodes, {}, {}).values(nodes, block)
+    return BlockEvaluator(nodes, {}, {}).values(nodes, block)

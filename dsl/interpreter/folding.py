@@ -1,13 +1,14 @@
 """Reductions and scans of values that arrive in runs, each along its leading dimension."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.interpreter.elementwise import UFUNCS
+from tilecl.dsl.interpreter.jitter import Jitter
 
 Parts: TypeAlias = Sequence[Any]
 Combine: TypeAlias = Callable[[Parts, Parts], Parts]
@@ -59,6 +60,18 @@ def scanned(node: ir.Scan, runs: Iterable[np.ndarray]) -> np.ndarray:
         result[start : start + len(sums)] = sums
         start, carry = start + len(sums), sums[-1]
     return result
+
+
+def jittered(
+    node: ir.Reduce | ir.Scan, runs: Iterable[np.ndarray], jitter: Jitter
+) -> Iterator[np.ndarray]:
+    """A sum's terms, each with the error that adding them one after another might make."""
+    dtype, count = _precise(node.dtype), math.prod(span.extent for span in node.over)
+    carry = np.zeros((), dtype)
+    for terms in runs:
+        sums = np.cumsum(terms, 0, dtype) + carry
+        carry = sums[-1]
+        yield terms.astype(dtype) + jitter.errors(node, terms, sums, count)
 
 
 def _precise(dtype: str) -> str:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tilecl.dsl import ir
 from tilecl.dsl.interpreter import storage
-from tilecl.dsl.interpreter.evaluation import Evaluator, Values
+from tilecl.dsl.interpreter.evaluation import BlockEvaluator, Values
+from tilecl.dsl.interpreter.jitter import Jitter
 from tilecl.dsl.interpreter.storage import Source
 
 #: A sample shrinks, down to one point, to keep the reductions' points under this.
@@ -28,9 +29,9 @@ def interpret(
     program: ir.Program, arrays: Sequence[np.ndarray], scalars: Sequence[Any] = ()
 ) -> tuple[np.ndarray, ...]:
     """The results, for the tensor arguments and scalars in order. Arguments change in place."""
-    memory: dict[ir.Buffer, Source] = dict(zip(_arguments(program), arrays, strict=True))
+    memory: dict[ir.Buffer, Source] = dict(zip(arguments(program), arrays, strict=True))
     for loop in program.loops:
-        _run(loop, memory, _typed(program, scalars))
+        _run(loop, memory, typed(program, scalars))
     return tuple(_array(memory, buffer) for buffer in program.results)
 
 
@@ -47,20 +48,18 @@ def interpret_sample(
     An argument may be a function from row-major positions to values, and none is changed. Only
     scatters, and loops whose buffers another loop rewrites or later reads, are run whole.
     """
-    rng, numbers = np.random.default_rng(seed), _typed(program, scalars)
-    memory = dict(zip(_arguments(program), arrays, strict=True))
+    rng, numbers = np.random.default_rng(seed), typed(program, scalars)
+    memory = dict(zip(arguments(program), arrays, strict=True))
     found: dict[ir.Buffer, list[list[np.ndarray]]] = {}
     for number, loop in enumerate(program.loops):
-        if _is_final(program, number):
+        if is_final(program, number):
             for store, indices, value, _ in _computed(
                 loop, memory, numbers, _picks(loop, count, rng)
             ):
                 pair = np.broadcast_arrays(storage.positions(store.buffer, indices), value)
                 found.setdefault(store.buffer, []).append([part.reshape(-1) for part in pair])
             continue
-        for buffer in {store.buffer for store in loop.stores} & memory.keys():
-            memory[buffer] = _array(memory, buffer).copy()
-        _run(loop, memory, numbers)
+        run_on_copies(loop, memory, numbers)
     for buffer in program.buffers:
         if buffer in program.written and buffer.role != "temporary" and buffer not in found:
             chosen = np.ix_(*_choose(buffer.shape, count, rng))
@@ -72,11 +71,11 @@ def interpret_sample(
     }
 
 
-def _arguments(program: ir.Program) -> list[ir.Buffer]:
+def arguments(program: ir.Program) -> list[ir.Buffer]:
     return [buffer for buffer in program.buffers if buffer.role == "argument"]
 
 
-def _typed(program: ir.Program, scalars: Sequence[Any]) -> Values:
+def typed(program: ir.Program, scalars: Sequence[Any]) -> Values:
     with np.errstate(over="ignore"):
         pairs = zip(program.scalars, scalars, strict=True)
         return {scalar: np.array(value, scalar.dtype) for scalar, value in pairs}
@@ -100,6 +99,7 @@ def _computed(
     sources: Mapping[ir.Buffer, Source],
     scalars: Values,
     chosen: Mapping[tuple[ir.Axis, ...], Mapping[ir.Axis, np.ndarray]],
+    jitter: Jitter | None = None,
 ) -> Iterator[tuple[ir.Store, list[np.ndarray], np.ndarray, tuple[int, ...]]]:
     """Each store's indices and values, block by block, with the block's shape."""
     groups: dict[tuple[ir.Axis, ...], list[ir.Store]] = {}
@@ -107,7 +107,7 @@ def _computed(
         groups.setdefault(store.spans, []).append(store)
     for spans, stores in groups.items():
         roots = [node for store in stores for node in store.operands]
-        evaluator = Evaluator(roots, sources, scalars)
+        evaluator = BlockEvaluator(roots, sources, scalars, jitter)
         for block in evaluator.cover((*loop.axes, *spans), chosen=chosen.get(spans)):
             shape = np.broadcast_shapes(*(indices.shape for indices in block.indices.values()))
             values = iter(evaluator.values(roots, block))
@@ -115,15 +115,26 @@ def _computed(
                 yield store, [next(values) for _ in store.indices], next(values), shape
 
 
+def run_on_copies(
+    loop: ir.Loop, memory: dict[ir.Buffer, Source], scalars: Values, jitter: Jitter | None = None
+) -> None:
+    """Runs a loop whole. `memory` gets new arrays for what it writes, and the old are unchanged."""
+    for buffer in {store.buffer for store in loop.stores} & memory.keys():
+        memory[buffer] = _array(memory, buffer).copy()
+    _run(loop, memory, scalars, jitter)
+
+
 @np.errstate(all="ignore")
-def _run(loop: ir.Loop, memory: dict[ir.Buffer, Source], scalars: Values) -> None:
+def _run(
+    loop: ir.Loop, memory: dict[ir.Buffer, Source], scalars: Values, jitter: Jitter | None = None
+) -> None:
     targets = {store.buffer: _array(memory, store.buffer) for store in loop.stores}
     before = {buffer: targets[buffer].copy() for buffer in _loaded(loop) & targets.keys()}
-    for store, indices, value, shape in _computed(loop, memory | before, scalars, {}):
-        storage.store(store, targets[store.buffer], indices, value, shape)
+    for store, indices, value, shape in _computed(loop, memory | before, scalars, {}, jitter):
+        storage.store(store, targets[store.buffer], indices, value, shape, jitter)
 
 
-def _is_final(program: ir.Program, number: int) -> bool:
+def is_final(program: ir.Program, number: int) -> bool:
     """Whether this loop has only plain stores, whose elements no other writes or later reads."""
     loop = program.loops[number]
     read = set[ir.Buffer]().union(*map(_loaded, program.loops[number + 1 :]))

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.interpreter.elementwise import UFUNCS
+from tilecl.dsl.interpreter.jitter import Jitter
 
 #: A buffer's contents: an array of its shape, or a function from row-major positions to values.
 Source: TypeAlias = np.ndarray | Callable[[np.ndarray], np.ndarray]
@@ -51,6 +52,7 @@ def store(
     indices: list[np.ndarray],
     value: np.ndarray,
     shape: tuple[int, ...],
+    jitter: Jitter | None = None,
 ) -> None:
     """Write `value` once for each point of a block of this `shape`."""
     if store.combine is None:
@@ -65,6 +67,8 @@ def store(
     if not at:
         array, at = array.reshape(1), [np.zeros(len(value), np.int64)]
     UFUNCS[store.combine].at(array, tuple(at), value)
+    if jitter and store in jitter.loose:
+        np.add.at(array, tuple(at), jitter.errors(store, value, array[tuple(at)], 1))
 
 
 def _inside(buffer: ir.Buffer, indices: Sequence[np.ndarray]) -> np.ndarray:

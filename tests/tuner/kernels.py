@@ -45,3 +45,15 @@ def rowwise(function, dtype=None):
         return y
 
     return reduced
+
+
+@tl.kernel
+def rotary(x):
+    """Its late rows take sines of large angles, which amplify the power's rounding."""
+    y, pairs = tl.empty(x.shape, x.dtype), x.shape[1] // 2
+    for row, pair in tl.tile((len(x), pairs)):
+        angle = row * 10000.0 ** (-pair / pairs)
+        first, second = x[row, pair], x[row, pairs + pair]
+        y[row, pair] = first * tl.cos(angle) - second * tl.sin(angle)
+        y[row, pairs + pair] = first * tl.sin(angle) + second * tl.cos(angle)
+    return y

@@ -22,6 +22,7 @@ DEEDS = {
     "stray before": "y[-1] = 1;",
     "stray after": "y[SIZE] = 1;",
     "wrong": "y[SIZE / 2] += 0.001f;",
+    "wrong in the first row": "y[1] += 0.0001f;",
     "spoil input": "y[0] = x[0] = 77;",
     "unwritten": "",
     "launch": "",

@@ -7,6 +7,7 @@ import tilecl as tl
 from tests.tuner.kernels import like, rowwise, smooth
 from tilecl.tuner.placement import problem_of
 from tilecl.tuner.trial.compare import Comparer, Difference
+from tilecl.tuner.trial.faults import Disputed
 from tilecl.tuner.trial.tolerance import Tolerance
 from tilecl.tuner.workers.builder import Builder
 from tilecl.tuner.workers.timer import Timer
@@ -88,3 +89,33 @@ def test_the_device_counts_what_the_host_would(dtype):
     found = Comparer(device._queue).compare(*buffers, dtype, bound, 0xDB)
     assert found == Difference(5 if floats else 4, 1)
     assert found.wrong == bound.misses(actual, expected).sum()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "int64"])
+def test_the_worst_miss_of_each_stretch_is_found(timer, dtype):
+    expected = np.full(1 << 19, -1, dtype)
+    actual = expected.copy()
+    actual[[8, 9, 10, -1]] += np.array([2, -5, 3, 1], dtype)
+    buffers = [timer._queue.constant(array.tobytes()) for array in (actual, expected)]
+    places, counts = timer._comparer.worst(*buffers, dtype, Tolerance(0.01))
+    assert (places // actual.itemsize).tolist() == [9, len(actual) - 1]
+    assert counts.tolist() == [3, 1]
+
+
+def test_an_amplified_difference_between_configs_passes_in_a_strided_argument(timer):
+    @tl.kernel
+    def turn(angles, x):
+        for i in tl.tile(len(x)):
+            k = tl.span(x.shape[1])
+            angles[i] = tl.sin(tl.sum(x[i, k] * 0.3 + 30.1, k))
+
+    workload, builder = turn.workload(ones(600)[::-2], ones(300, 64)), Builder(0)
+    problem = problem_of(workload, tl.devices()[0]._record)
+    default = builder.build(problem, workload.space.default, ())
+    timer.establish(problem, builder.expect(problem, 500), default, timed=False)
+    rng = np.random.default_rng(0)
+    with pytest.raises(Disputed):
+        for _ in range(10):
+            other = builder.build(problem, workload.space.sample(rng), ())
+            timer.recheck(other, patient=False)
+    timer.recheck(other)

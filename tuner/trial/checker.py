@@ -10,8 +10,9 @@ from tilecl.tuner.timing import Stopwatch
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.compare import Comparer
 from tilecl.tuner.trial.expectation import Expectation
-from tilecl.tuner.trial.faults import Fault
+from tilecl.tuner.trial.faults import Disputed, Fault
 from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.referee import Referee, Suspects
 from tilecl.tuner.trial.tolerance import Tolerance, roundings
 
 #: Bytes that outputs are filled with. No right value looks like both.
@@ -32,6 +33,7 @@ class Checker:
         self._memory, self._comparer, self._stopwatch = memory, comparer, stopwatch
         program = memory.problem.program
         self._contents = data.make(memory.problem, expectation.recipe)
+        self._referee = Referee(memory.problem, self._contents)
         memory.fill(self._contents)
         self._run(first, POISONS[1])
 
@@ -45,8 +47,8 @@ class Checker:
             bound = between_configs[buffer].tolerance(sample.values, buffer.size)
             self._references[buffer] = memory.regions[buffer].snapshot(), bound
 
-    def check(self, run: Bound, poison: int) -> float:
-        """Checks one run, and gives its time."""
+    def check(self, run: Bound, poison: int, patient: bool = True) -> float:
+        """Checks one run, and gives its time. Only a `patient` check waits for the referee."""
         time = self._run(run, poison)
         for buffer, (reference, bound) in self._references.items():
             actual = self._memory.regions[buffer].memory
@@ -58,7 +60,9 @@ class Checker:
                     "unwritten", f"it left {count} or more values of {buffer.name} unwritten"
                 )
             if found.wrong > bound.outliers:
-                raise Fault("wrong", f"{found.wrong} or more values of {buffer.name} are wrong")
+                if not patient:
+                    raise Disputed("wrong", f"{found.wrong} or more values of {buffer.name} differ")
+                self._check_misses(buffer, reference, bound)
         return time
 
     def reset(self) -> None:
@@ -81,16 +85,38 @@ class Checker:
                 raise Fault("stray", breach)
         return time
 
+    def _check_misses(
+        self, buffer: ir.Buffer, reference: interface.Memory, bound: Tolerance
+    ) -> None:
+        region, dtype = self._memory.regions[buffer], buffer.dtype
+        places, counts = self._comparer.worst(region.memory, reference, dtype, bound)
+        positions = data.positions(buffer, (places - region.first) // SIZE[dtype])
+        # No rounding excuses a change between the elements of a strided tensor.
+        wrong = int(counts.sum())
+        if positions.min() >= 0:
+            values = [
+                self._comparer.gather(run, places, dtype) for run in (region.memory, reference)
+            ]
+            suspects = Suspects(positions, np.stack(values), counts)
+            wrong = self._referee.rule(buffer, suspects, bound).wrong
+        if wrong > bound.outliers:
+            raise Fault("wrong", f"{wrong} or more values of {buffer.name} are wrong")
+
     def _check_sample(self, buffer: ir.Buffer, sample: Sample, bound: Tolerance) -> None:
         region = self._memory.regions[buffer]
         places = region.first + data.offsets(buffer, sample.positions) * SIZE[buffer.dtype]
         actual = self._comparer.gather(region.memory, places, buffer.dtype)
         misses = np.flatnonzero(bound.misses(actual, sample.values))
-        if len(misses) > bound.outliers:
-            miss = misses[0]
+        if len(misses) <= bound.outliers:
+            return
+        values = np.stack([actual[misses], sample.values[misses]])
+        suspects = Suspects(sample.positions[misses], values, np.ones_like(misses))
+        ruling = self._referee.rule(buffer, suspects, bound)
+        if ruling.wrong > bound.outliers:
+            miss = misses[ruling.guilty[0]]
             index = [int(i) for i in np.unravel_index(sample.positions[miss], buffer.shape)]
             raise Fault(
                 "wrong",
                 f"{buffer.name}{index} is {actual[miss]}, and the interpreter gives "
-                f"{sample.values[miss]}; {len(misses)} of {len(actual)} checked values differ",
+                f"{sample.values[miss]}; {ruling.wrong} of {len(actual)} checked values differ",
             )

@@ -10,6 +10,9 @@ from tilecl.runtime.drivers.interface import Memory, Queue
 from tilecl.tuner.trial.tolerance import Tolerance
 from tilecl.tuner.trial.utility import Utility
 
+#: A buffer is searched for its worst differences in up to this many stretches.
+_STRETCHES = 1 << 17
+
 # One kernel serves every type, since a build costs more than all its runs.
 _SOURCE = """
 #ifdef cl_khr_fp64
@@ -64,6 +67,42 @@ kernel void compare(global const uint4 *actual, global const uint4 *expected, lo
     }
 }
 
+float gap_at(global const uchar *a, global const uchar *b, int size, int floats) {
+    if (!floats) {
+        // The difference wraps at the type's width, so that it serves signed and unsigned alike.
+        ulong change = 0;
+        for (int byte = size - 1; byte >= 0; byte--) change = (change << 8) + a[byte] - b[byte];
+        int spare = 64 - 8 * size;
+        return fabs((float)((long)(change << spare) >> spare));
+    }
+    if (size == 2)
+        return fabs(vload_half(0, (global const half *)a) - vload_half(0, (global const half *)b));
+#ifdef cl_khr_fp64
+    if (size == 8) return fabs(*(global const double *)a - *(global const double *)b);
+#endif
+    return fabs(*(global const float *)a - *(global const float *)b);
+}
+
+kernel void worst(global const uchar *actual, global const uchar *expected, long bytes,
+                  long stretch, int size, int floats, float relative, float absolute,
+                  global long *found) {
+    long item = get_global_id(0), start = item * stretch, place = 0, count = 0;
+    if (start >= bytes) return;
+    float widest = -1;
+    for (long at = start; at < min(start + stretch, bytes); at += size) {
+        bool same = true;
+        for (int byte = 0; byte < size; byte++)
+            same = same && actual[at + byte] == expected[at + byte];
+        if (same || (floats && close_at(actual + at, expected + at, size, relative, absolute)))
+            continue;
+        float gap = gap_at(actual + at, expected + at, size, floats);
+        if (isnan(gap)) gap = INFINITY;
+        if (gap > widest) widest = gap, place = at;
+        count++;
+    }
+    found[2 * item] = place, found[2 * item + 1] = count;
+}
+
 kernel void gather(global const uchar *source, global const long *places, long count, int size,
                    global uchar *target) {
     long item = get_global_id(0);
@@ -100,16 +139,26 @@ class Comparer:
             actual,
             expected,
             np.int64(chunks),
-            np.int32(SIZE[dtype]),
-            np.int32(dtype in FLOATS),
-            np.float32(bound.relative),
-            np.float32(min(bound.absolute, float(np.finfo(np.float32).max))),
+            *_rule(dtype, bound),
             np.int32(poison),
             np.uint32(bound.outliers),
             self._counts,
         )
         self._queue.read(self._counts, 0, counts)
         return Difference(int(counts[0]), int(counts[1]))
+
+    def worst(
+        self, actual: Memory, expected: Memory, dtype: str, bound: Tolerance
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """For each stretch with misses, the byte where its worst starts, and how many it has."""
+        stretch = -(-expected.size // SIZE[dtype] // _STRETCHES) * SIZE[dtype]
+        found = np.empty((-(-expected.size // stretch), 2), np.int64)
+        target = self._queue.buffer(found.nbytes)
+        sizes, rule = (np.int64(expected.size), np.int64(stretch)), _rule(dtype, bound)
+        self._kernels.launch("worst", len(found), actual, expected, *sizes, *rule, target)
+        self._queue.read(target, 0, found)
+        places, counts = found[found[:, 1] > 0].T.copy()
+        return places, counts
 
     def gather(self, source: Memory, places: NDArray[np.int64], dtype: str) -> NDArray[np.generic]:
         """The values that start at these bytes of `source`."""
@@ -119,3 +168,9 @@ class Comparer:
         self._kernels.launch("gather", len(places), source, where, count, size, target)
         self._queue.read(target, 0, values)
         return values
+
+
+def _rule(dtype: str, bound: Tolerance) -> tuple[np.generic, ...]:
+    """The kernels' `size`, `floats`, `relative` and `absolute`."""
+    absolute = np.float32(min(bound.absolute, float(np.finfo(np.float32).max)))
+    return np.int32(SIZE[dtype]), np.int32(dtype in FLOATS), np.float32(bound.relative), absolute

@@ -93,6 +93,17 @@ def offsets(buffer: ir.Buffer, positions: NDArray[np.int64]) -> NDArray[np.int64
     return found
 
 
+def positions(buffer: ir.Buffer, places: NDArray[np.int64]) -> NDArray[np.int64]:
+    """The inverse of `offsets`, for a buffer that may be written: -1 where no element lies."""
+    rest, found = places - buffer.reach[0], np.zeros_like(places)
+    sides = zip(buffer.shape, buffer.strides, ir.contiguous_strides(buffer.shape), strict=True)
+    for extent, stride, step in sorted(sides, key=lambda side: -abs(side[1])):
+        index = np.clip(rest // (abs(stride) or 1), 0, extent - 1)
+        rest = rest - index * abs(stride)
+        found += (index if stride > 0 else extent - 1 - index) * step
+    return np.where(rest == 0, found, -1)
+
+
 def _random(
     rng: np.random.Generator, dtype: str, count: int, recipe: str, rarity: float
 ) -> NDArray[np.generic]:

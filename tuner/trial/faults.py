@@ -19,6 +19,10 @@ class Fault(Error):
         return self.reason
 
 
+class Disputed(Fault):
+    """Values that miss the plain bound, in a check that had no time to ask the referee."""
+
+
 def describe(error: Exception) -> str:
     """An exception as a reason: our own errors in their words, and others with their type."""
     if isinstance(error, Error):

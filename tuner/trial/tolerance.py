@@ -1,13 +1,18 @@
-"""How far two right answers may differ, worked out from the program that computes them."""
+"""The plain bound: how far two right answers may differ if the formula amplifies no rounding.
+
+It is worked out from the program alone, and is one for all of a buffer. `referee.py` rules on the
+elements that miss it.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tilecl.dsl import ir
 from tilecl.dsl.dtypes import FLOATS
+from tilecl.dsl.interpreter.jitter import LONGEST_WALK
 
 #: Float operations whose result is one of their operands, or as exact.
 _EXACT = {"where", "maximum", "minimum", "neg", "abs", "cast", "floor", "ceil", "rint"}
@@ -24,6 +29,8 @@ class Tolerance:
     relative: float = 0.0
     absolute: float = 0.0
     outliers: int = 0
+    #: The size of the buffer's larger values.
+    typical: float = field(default=0.0, compare=False)
 
     def misses(
         self, actual: NDArray[np.generic], expected: NDArray[np.generic]
@@ -62,17 +69,20 @@ class Rounding:
     def tolerance(self, expected: NDArray[np.generic], count: int) -> Tolerance:
         """The bound on `count` elements, given some that are typical of them."""
         outliers = 1 + count // 200 if self.leaps else 0
-        if expected.dtype.kind != "f" or not self.epsilon:
-            return Tolerance(outliers=outliers)
         sizes = np.abs(expected.astype(np.float64))
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
         # A result near 0 has the error of the larger terms that cancelled in it.
         typical = float(np.quantile(sizes, 0.9)) if sizes.size else 0.0
-        error = self.epsilon * (64 + 4 * min(math.sqrt(self.terms), 512)) + 4 * self.narrowed
+        if expected.dtype.kind != "f" or not self.epsilon:
+            return Tolerance(outliers=outliers, typical=typical)
+        error = (
+            self.epsilon * (64 + 4 * min(math.sqrt(self.terms), LONGEST_WALK)) + 4 * self.narrowed
+        )
         stored = np.finfo(expected.dtype.name)
         # Devices may flush subnormal results, though not when they store a float16.
         least = stored.smallest_subnormal if stored.bits == 16 else stored.smallest_normal
-        return Tolerance(error + float(stored.eps), error * typical + float(least), outliers)
+        absolute = error * typical + float(least)
+        return Tolerance(error + float(stored.eps), absolute, outliers, typical)
 
 
 def roundings(program: ir.Program, *, interpreted: bool) -> dict[ir.Buffer, Rounding]:

@@ -15,7 +15,7 @@ from tilecl.runtime.device import Device, devices
 from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation
-from tilecl.tuner.trial.faults import Fault
+from tilecl.tuner.trial.faults import Disputed, Fault
 from tilecl.tuner.trial.problem import TuningProblem
 from tilecl.tuner.workers.builder import Builder, Candidate
 from tilecl.tuner.workers.process import Worker
@@ -131,19 +131,18 @@ class WorkerPool:
 
     def measure(self, candidate: Candidate, best_us: float) -> Future[Measured]:
         seconds = 0.03 if self.cpu else 0.003
-        return self._on_timer(self._patience(candidate), Timer.measure, candidate, seconds, best_us)
+        return self._checking(Timer.measure, candidate, seconds, best_us)
 
     def recheck(self, candidate: Candidate) -> None:
-        self._on_timer(self._patience(candidate), Timer.recheck, candidate).result()
+        self._checking(Timer.recheck, candidate).result()
 
     def race(self, candidates: Sequence[Candidate]) -> list[list[float]]:
         """Each candidate's time in each round of a race."""
         seconds = len(candidates) * (0.1 if self.cpu else 0.025)
         patience = sum(map(self._patience, candidates))
-        times: list[list[float]] = self._on_timer(
-            patience, Timer.race, candidates, seconds
+        return self._on_timer(
+            lambda timer: timer.call(patience, Timer.race, candidates, seconds)
         ).result()
-        return times
 
     def abandon(self) -> None:
         """Drops all work that is still to do. Builds may run on only where they slow no timing."""
@@ -173,9 +172,21 @@ class WorkerPool:
 
         return self._kept(self._building.submit(run))
 
-    def _on_timer(
-        self, seconds: float, method: Callable[..., Answer], *args: Any
+    def _checking(
+        self, method: Callable[..., Answer], candidate: Candidate, *args: Any
     ) -> Future[Answer]:
+        """The referee may take longer than a hang, so it is asked once a run is known to end."""
+        seconds = self._patience(candidate)
+
+        def work(timer: Worker[Timer]) -> Answer:
+            try:
+                return timer.call(seconds, method, candidate, *args, patient=False)
+            except Disputed:
+                return timer.call(_SETUP_SECONDS, method, candidate, *args)
+
+        return self._on_timer(work)
+
+    def _on_timer(self, work: Callable[[Worker[Timer]], Answer]) -> Future[Answer]:
         setup = self._setup
 
         def run() -> Answer:
@@ -185,7 +196,7 @@ class WorkerPool:
                 except Fault as fault:
                     raise DeviceError(f"the device did not recover from a fault: {fault}") from None
             with self._blaming_a_full_disk():
-                return self._timer.call(seconds, method, *args)
+                return work(self._timer)
 
         return self._kept(self._timing.submit(run))
 

@@ -58,22 +58,24 @@ class Timer:
         # What the sample missed of an unwritten output shows under another poison.
         return self._checker.check(run, POISONS[0])
 
-    def measure(self, candidate: Candidate, seconds: float, best_us: float) -> Measured:
+    def measure(
+        self, candidate: Candidate, seconds: float, best_us: float, patient: bool = True
+    ) -> Measured:
         """Checks a candidate, and times it for `seconds`, unless one run shows it to be slow."""
         with self._recovering():
             start = perf_counter()
             run = self._bind(candidate)
             loaded = perf_counter()
-            time = self._checker.check(run, POISONS[0])
+            time = self._checker.check(run, POISONS[0], patient)
             checked = perf_counter()
             if time < max(2 * best_us, seconds * 1e6 / 4):
                 time = self._stopwatch.time(run, seconds, estimate=time)
             return Measured(time, loaded - start, checked - loaded, perf_counter() - checked)
 
-    def recheck(self, candidate: Candidate) -> None:
+    def recheck(self, candidate: Candidate, patient: bool = True) -> None:
         """Checks a finalist under the other poison, which a right value cannot also equal."""
         with self._recovering():
-            self._checker.check(self._bind(candidate), POISONS[1])
+            self._checker.check(self._bind(candidate), POISONS[1], patient)
 
     def race(self, candidates: Sequence[Candidate], seconds: float) -> list[list[float]]:
         return self._stopwatch.race([self._bind(candidate) for candidate in candidates], seconds)

@@ -13,6 +13,19 @@ def model(graph, opset=21, **weights):
     return parsed
 
 
+def one_node(operator, x, *constants, opset=21, outputs=1, **attributes):
+    """A node whose first input is like `x`, and given at run time."""
+    weights = {f"c{i}": np.asarray(c) for i, c in enumerate(constants) if c is not None}
+    names = ["" if c is None else f"c{i}" for i, c in enumerate(constants)]
+    proto = model("() => () {}", opset, **weights)
+    results = [f"y{i}" for i in range(outputs)]
+    code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("x", code, x.shape))
+    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, results))
+    proto.graph.node.append(onnx.helper.make_node(operator, ["x", *names], results, **attributes))
+    return proto
+
+
 def normal(*shape, dtype="float32"):
     return np.random.default_rng(shape).standard_normal(shape).astype(dtype)
 

@@ -1,10 +1,13 @@
 """The ONNX backend on whole graphs: what it folds, fuses, copies and refuses."""
 
+import copy
+import re
+
 import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.interop.onnx_models import assert_same, model, normal, onnx, reference
+from tests.interop.onnx_models import assert_same, model, normal, one_node, onnx, reference
 from tilecl.interop import onnx_backend, onnx_model
 
 CLASSIFIER = model(
@@ -140,6 +143,92 @@ def test_run_node_and_a_models_own_functions():
     assert_same(onnx_backend.prepare(proto).interpret([x]), [2 * x])
 
 
+def test_nodes_run_in_any_order_that_the_file_has():
+    proto, x = copy.deepcopy(CLASSIFIER), normal(2, 3, 9, 9)
+    proto.graph.node.reverse()
+    assert_same(onnx_backend.prepare(proto).interpret([x]), reference(CLASSIFIER, [x]))
+
+
+def test_a_run_may_override_a_default_even_one_that_was_folded():
+    proto = model(
+        """(float[6] x, float[1] shift, int64[?] shape) => (y) {
+            twice = Add (shift, shift)
+            moved = Add (x, twice)
+            y = Reshape (moved, shape)
+        }""",
+        shift=np.float32([1]),
+        shape=np.int64([2, 3]),
+    )
+    prepared, x = onnx_backend.prepare(proto), normal(6)
+    assert_same(prepared.run({"x": x, "shift": np.float32([5])}), [x.reshape(2, 3) + 10])
+    assert_same(prepared.run({"x": x, "shape": np.int64([6, 1])}), [x.reshape(6, 1) + 2])
+    assert_same(prepared.run([x]), [x.reshape(2, 3) + 2])
+
+
+def test_an_input_declared_with_no_axes_takes_any_shape():
+    proto, x = model("(float x) => (y) { y = Softplus (x) }"), normal(2, 3)
+    assert_same(onnx_backend.prepare(proto).interpret([x]), reference(proto, [x]))
+
+
+@pytest.mark.parametrize("opsets", [(11, 13), (13, 11)])
+def test_of_two_imports_of_the_standard_domain_the_last_counts(opsets):
+    x = normal(2, 3, 4)
+    proto = one_node("Softmax", x, opset=opsets[0], axis=1)
+    proto.opset_import.append(onnx.helper.make_opsetid("ai.onnx", opsets[1]))
+    assert_same(onnx_backend.prepare(proto).interpret([x]), reference(proto, [x]))
+
+
+@pytest.mark.parametrize(
+    ("node", "formula"), [("Concat <axis = 0>", np.vstack), ("Mean", lambda x: x.mean(0))]
+)
+def test_a_node_of_600_inputs(node, formula):
+    x, names = normal(600, 1, 4), [f"x{i}" for i in range(600)]
+    inputs = ", ".join(f"float[1, 4] {name}" for name in names)
+    proto = model(f"({inputs}) => (y) {{ y = {node} ({', '.join(names)}) }}")
+    assert_same(onnx_backend.prepare(proto).run(list(x)), [formula(x)])
+
+
+def test_prepare_lists_every_missing_operator_at_once():
+    proto = model(
+        """(float[2] x, bool c) => (y) {
+            a = Tan (x)
+            b = Tan (a)
+            d = custom.Twice (b)
+            y = If (c) <
+                then_branch = t () => (float[2] z) { z = Sinh (d) },
+                else_branch = e () => (float[2] z) { z = Relu (d) }
+            >
+        }"""
+    )
+    with pytest.raises(tl.ArgumentError) as refusal:
+        onnx_backend.prepare(proto)
+    lines = str(refusal.value).splitlines()
+    assert [line.split()[3] for line in lines] == ["Tan", "custom.Twice", "If", "Sinh"]
+    assert lines[0].endswith("(1 more like it)")
+
+
+@pytest.mark.parametrize(
+    ("operator", "constants", "attributes", "reason"),
+    [
+        ("Tile", [[2]], {}, "'x' is float32[2, 3], 'c0' is int64[1] = [2]"),
+        ("Transpose", [], {"perm": [0, 0]}, "'x' is float32[2, 3], perm is [0, 0]"),
+        ("Slice", [[0], [1], [0], [0]], {}, "'c3' is int64[1] = [0]"),
+        ("Unsqueeze", [[5]], {}, "a tensor of 3 axes has no axis 5"),
+        ("Reshape", [[4, -1]], {}, "a tensor of (2, 3) cannot take the shape (4, -1)"),
+        ("Split", [[3, -1]], {"outputs": 2}, "one of the parts [3, -1] is negative"),
+        (
+            "Resize",
+            [None, None, [4, 4]],
+            {"keep_aspect_ratio_policy": "fit"},
+            "keep_aspect_ratio_policy is 'fit', which ONNX does not define",
+        ),
+    ],
+)
+def test_a_refusal_speaks_of_the_model(operator, constants, attributes, reason):
+    with pytest.raises(tl.ArgumentError, match=f"{operator} node 'y0': .*{re.escape(reason)}$"):
+        onnx_backend.prepare(one_node(operator, normal(2, 3), *constants, **attributes))
+
+
 @pytest.mark.parametrize(
     ("declared", "body", "message"),
     [
@@ -150,6 +239,7 @@ def test_run_node_and_a_models_own_functions():
         ("float[n]", "y = Relu <slope = 1> (x)", "Relu node 'culprit': .*slope"),
         ("float[n]", "y = Add (x)", "Add node 'culprit': .*input size"),
         ("float[n]", "y = Relu (z)", "reads 'z' before anything gives it"),
+        ("float[n]", "z = Relu (y) y = Relu (z)", "depends on its own output"),
         ("float[2]", "y = Softmax <axis = 3> (x)", "Softmax node 'culprit': .*3"),
         ("float[1, 1, 2]", "y = MaxPool <kernel_shape = [0]> (x)", "'culprit': .*positive"),
     ],
@@ -170,6 +260,8 @@ def test_prepare_refuses_by_name(declared, body, message):
         ([normal(1, 3, dtype="float64")], "'x' is float64, but it must be float32"),
         ([normal(2, 4)], r"'x' has the shape \(2, 4\)"),
         ([normal(3)], r"'x' has the shape \(3,\)"),
+        (["text"], "'x' is 'text', which is not an array of float32"),
+        ([[[1, 2, 3], [4]]], "which is not an array of float32"),
     ],
 )
 def test_run_refuses_inputs_that_the_model_does_not_declare(inputs, message):

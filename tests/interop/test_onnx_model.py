@@ -5,6 +5,7 @@ import pytest
 
 import tilecl as tl
 from tests.interop.onnx_models import model, normal, onnx
+from tilecl import ops
 from tilecl.interop import onnx_model
 
 CONVOLUTIONS = """(float[batch, 2, 8, 8] x) => (float[batch, 2, 4, 4] y) {
@@ -50,6 +51,16 @@ def test_a_free_dimension_with_no_name_goes_by_its_place(path):
     with pytest.raises(tl.ArgumentError, match=r"--dim x\[0\]=N"):
         read(proto, path)
     assert counts(read(proto, path, **{"x[0]": 2})) == [("relu", 1)]
+
+
+def test_free_dimensions_that_share_a_placeholder_go_by_their_places(path):
+    proto = model("(float[a, b] x) => (y) { y = Relu (x) }")
+    for dim in proto.graph.input[0].type.tensor_type.shape.dim:
+        dim.dim_param = "?"
+    with pytest.raises(tl.ArgumentError, match=r"--dim x\[0\]=N --dim x\[1\]=N"):
+        read(proto, path)
+    [layer] = read(proto, path, **{"x[0]": 2, "x[1]": 5}).layers
+    assert layer.workload == ops.relu.workload(normal(2, 5))
 
 
 def test_a_custom_nodes_shape_comes_from_the_model_or_stays_unknown(path):

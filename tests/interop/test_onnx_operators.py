@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.interop.onnx_models import assert_same, model, normal, onnx, reference
+from tests.interop.onnx_models import assert_same, normal, one_node, onnx, reference
 from tilecl.interop import onnx_backend
 
 
@@ -20,14 +20,7 @@ def codes(*shape, dtype="uint8"):
 
 def check(operator, x, *constants, opset=21, outputs=1, atol=1e-5, **attributes):
     """Runs one node whose first input is given at run time."""
-    weights = {f"c{i}": np.asarray(c) for i, c in enumerate(constants) if c is not None}
-    names = ["" if c is None else f"c{i}" for i, c in enumerate(constants)]
-    proto = model("() => () {}", opset, **weights)
-    results = [f"y{i}" for i in range(outputs)]
-    code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
-    proto.graph.input.append(onnx.helper.make_tensor_value_info("x", code, x.shape))
-    proto.graph.output.extend(map(onnx.helper.make_empty_tensor_value_info, results))
-    proto.graph.node.append(onnx.helper.make_node(operator, ["x", *names], results, **attributes))
+    proto = one_node(operator, x, *constants, opset=opset, outputs=outputs, **attributes)
     assert_same(onnx_backend.prepare(proto).interpret([x]), reference(proto, [x]), atol=atol)
 
 
@@ -145,3 +138,66 @@ def test_norms_whose_scale_broadcasts():
 
 def test_gemm_ignores_nan_when_beta_is_zero():
     check("Gemm", normal(2, 3), normal(4, 3), np.float32([np.nan]), transB=1, beta=0.0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize(("opset", "scales"), [(18, 2), (21, 6)])
+def test_group_norm_has_a_scale_for_each_group_and_later_for_each_channel(opset, scales, dtype):
+    x, (scale, bias) = normal(2, 6, 5, dtype=dtype), normal(2, scales, dtype=dtype)
+    groups = x.astype(float).reshape(2, 2, -1)
+    unit = (groups - groups.mean(2, keepdims=True)) / np.sqrt(groups.var(2, keepdims=True) + 1e-5)
+    y = unit.reshape(2, scales, -1) * scale[:, None] + bias[:, None]
+    proto = one_node("GroupNormalization", x, scale, bias, opset=opset, num_groups=2)
+    expected = y.reshape(x.shape).astype(dtype)
+    assert_same(onnx_backend.prepare(proto).run([x]), [expected], 2 * np.finfo(dtype).resolution)
+
+
+@pytest.mark.parametrize(
+    ("operator", "x", "constants", "expected"),
+    [
+        ("Expand", ints(7), [np.int64(3)], ints(7, 7, 7)),
+        ("Unsqueeze", ints(7), [np.int64(0)], ints([7])),
+        ("Range", ints(1), [ints(6), np.int64(2)], ints(1, 3, 5)),
+        ("CumSum", ints(1, 2), [ints(0)], ints(1, 3)),
+        ("Clip", np.int64(5), [ints(0), ints(3)], np.int64(3)),
+        ("ReduceSum", np.int64(5), [ints(0)], np.int64(5)),
+    ],
+)
+def test_a_scalar_and_a_vector_of_one_serve_for_each_other(operator, x, constants, expected):
+    assert_same(onnx_backend.prepare(one_node(operator, x, *constants)).interpret([x]), [expected])
+
+
+@pytest.mark.parametrize("method", ["interpret", "run"])
+@pytest.mark.parametrize(
+    ("operator", "constants", "attributes", "shape"),
+    [
+        ("InstanceNormalization", [normal(4)] * 2, {}, (0, 4, 3, 3)),
+        ("GroupNormalization", [normal(4)] * 2, {"num_groups": 2}, (0, 4, 3, 3)),
+        ("LayerNormalization", [normal(3)], {}, (0, 4, 3, 3)),
+        ("Conv", [normal(2, 4, 2, 2)], {}, (0, 2, 2, 2)),
+        ("Reshape", [ints(0, -1)], {}, (0, 36)),
+        ("Resize", [None, np.float32([1, 1, 2, 2])], {}, (0, 4, 6, 6)),
+    ],
+)
+def test_an_empty_batch(operator, constants, attributes, shape, method):
+    x = normal(0, 4, 3, 3)
+    prepared = onnx_backend.prepare(one_node(operator, x, *constants, **attributes))
+    assert_same(getattr(prepared, method)([x]), [np.empty(shape, "float32")])
+
+
+@pytest.mark.parametrize(("operator", "constants"), [("MaxPool", []), ("Conv", [normal(1, 2, 3)])])
+def test_a_blank_auto_pad_is_not_set(operator, constants):
+    check(operator, normal(1, 2, 6), *constants, auto_pad="", kernel_shape=[3], pads=[1, 1])
+
+
+@pytest.mark.parametrize(
+    ("opset", "roi", "attributes"),
+    [
+        (10, [], {}),
+        (13, [None], {"nearest_mode": "", "coordinate_transformation_mode": "asymmetric"}),
+    ],
+)
+def test_old_nearest_resize_rounds_up_only_where_it_shrinks(opset, roi, attributes):
+    x = np.arange(16, dtype="float32").reshape(2, 8)
+    proto = one_node("Resize", x, *roi, np.float32([1.5, 0.75]), opset=opset, **attributes)
+    assert_same(onnx_backend.prepare(proto).run([x]), [x[[0, 0, 1]][:, [0, 2, 3, 4, 6, 7]]])

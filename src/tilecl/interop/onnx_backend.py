@@ -38,7 +38,7 @@ class _Planner:
         self._plan = lru_cache(_PLANS)(graph.plan)
         # Where the model fixes every shape, what is wrong with it shows now and not at `run`.
         fixed = [each.fixed({}) for each in graph.inputs]
-        if all(fixed) and not self._deciding:
+        if all(v and v.ndim for v in fixed) and not self._deciding:
             self._plan(tuple(feeds.Feed(v.shape, v.dtype) for v in fixed if v))
 
     def plan(self, given: Sequence[Any]) -> RunPlan:

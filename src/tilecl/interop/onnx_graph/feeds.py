@@ -51,13 +51,14 @@ def checked(declared: Declared, given: Any) -> Any:
     """An array or a `Tensor` of the declared type and shape.
 
     As in ONNX Runtime, free extents of one name may differ: exporters reuse names, such as "?".
+    An input with no axes takes any shape, since some write that for a shape they do not know.
     """
     name, dtype = declared.name, element_type(declared.code)
     if not isinstance(given, tl.Tensor):
         given = as_array(name, given, None if hasattr(given, "dtype") else dtype)
     if given.dtype != dtype:
         raise tl.ArgumentError(f"the input {name!r} is {given.dtype}, but it must be {dtype}")
-    if declared.shape is not None:
+    if declared.shape:
         pairs = zip(declared.shape, given.shape, strict=False)
         if len(declared.shape) != given.ndim or any(
             isinstance(a, int) and a != b for a, b in pairs

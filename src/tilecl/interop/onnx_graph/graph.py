@@ -61,7 +61,8 @@ class OnnxGraph:
         tensors = {each.name: each for each in graph.initializer}
         sparse = {each.values.name: each for each in graph.sparse_initializer}
         constants = {name: constant(contents(each)) for name, each in (tensors | sparse).items()}
-        opset = max((o.version for o in model.opset_import if o.domain in STANDARD), default=0)
+        # A merged model may list the standard domain twice. As in ONNX Runtime, the last counts.
+        opset = [0, *(o.version for o in model.opset_import if o.domain in STANDARD)][-1]
         inputs = tuple(Declared.of(value.name, value.type) for value in graph.input)
         outputs = tuple(value.name for value in graph.output)
         nodes = [OnnxNode.of(proto, opset) for proto in graph.node]

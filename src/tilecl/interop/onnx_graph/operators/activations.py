@@ -9,7 +9,7 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import by_formula, by_op
 from tilecl.interop.onnx_graph.operators.pointwise import pointwise
-from tilecl.interop.onnx_graph.values import Lazy, Step, call
+from tilecl.interop.onnx_graph.values import Lazy, Step, call, reshape
 
 
 def as_activation(step: Step) -> str | tuple[float, float] | None:
@@ -31,7 +31,7 @@ def clip(x: Lazy, min: Lazy | float | None = None, max: Lazy | float | None = No
         bound.array.item() if isinstance(bound, Lazy) and bound.array is not None else bound
         for bound in (min, max)
     ]
-    return call(ops.clip, x, *bounds)
+    return reshape(call(ops.clip, x, *bounds), x.shape)
 
 
 def gelu(x: Lazy, *, approximate: str = "none") -> Lazy:

@@ -48,6 +48,8 @@ def split(
     axis = normalize_axis_index(axis, x.ndim)
     if split and sum(split) != x.shape[axis]:
         raise tl.ArgumentError(f"the parts {split} do not add up to {x.shape[axis]}")
+    if split and min(split) < 0:
+        raise tl.ArgumentError(f"one of the parts {split} is negative")
     sizes = split or [-(-x.shape[axis] // outputs)] * outputs
     return tuple(cut(x, {axis: slice(*ends)}) for ends in pairwise(accumulate(sizes, initial=0)))
 

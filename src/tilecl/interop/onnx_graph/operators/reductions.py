@@ -23,7 +23,9 @@ def _operator(reduce: Callable[[Lazy, Axes], Lazy]) -> Callable[..., Lazy]:
         x: Lazy, axes: list[int] | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
     ) -> Lazy:
         every = () if noop_with_empty_axes else range(x.ndim)
-        over = tuple(sorted({normalize_axis_index(axis, x.ndim) for axis in axes or every}))
+        # ONNX Runtime lets a scalar name an axis.
+        named = axes if axes and x.ndim else every
+        over = tuple(sorted({normalize_axis_index(axis, x.ndim) for axis in named}))
         y = cast(reduce(x, over), x.dtype)
         return y if keepdims else reshape(y, [n for a, n in enumerate(x.shape) if a not in over])
 

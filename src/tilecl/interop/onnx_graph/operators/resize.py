@@ -67,6 +67,7 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
 }
 #: Our name for the rounding of opsets before 11: down where an axis grows, and up where it shrinks.
 _OLD_ROUNDING = "before_11"
+_POLICIES = ("stretch", "not_larger", "not_smaller")
 
 
 def _filter(sources: Array, mode: str, a: float, stretch: float) -> tuple[Array, Array]:
@@ -123,11 +124,15 @@ def resize(
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
 ) -> Lazy:
-    if mode not in ("nearest", "linear", "cubic") or nearest_mode not in (
-        *_ROUNDINGS,
-        _OLD_ROUNDING,
-    ):
-        raise tl.ArgumentError(f"ONNX defines no mode {mode!r} with rounding {nearest_mode!r}")
+    # ONNX Runtime reads a blank one as the rounding of old opsets.
+    nearest_mode = nearest_mode or _OLD_ROUNDING
+    for name, given, defined in [
+        ("mode", mode, ("nearest", "linear", "cubic")),
+        ("nearest_mode", nearest_mode, (*_ROUNDINGS, _OLD_ROUNDING)),
+        ("keep_aspect_ratio_policy", keep_aspect_ratio_policy, _POLICIES),
+    ]:
+        if given not in defined:
+            raise tl.ArgumentError(f"{name} is {given!r}, which ONNX does not define")
     transformation = coordinate_transformation_mode
     crops = transformation == "tf_crop_and_resize"
     axes = normalize_axis_tuple(range(x.ndim) if axes is None else axes, x.ndim)

@@ -12,10 +12,10 @@ from typing import TypeVar
 from tilecl.dsl import ir
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.errors import IllegalConfig
-from tilecl.dsl.schedule.space import Space
+from tilecl.dsl.schedule.space import space_of
 from tilecl.dsl.target import Target
 from tilecl.runtime import hardware
-from tilecl.runtime.drivers.interface import Launcher, LaunchStep, Program, Queue
+from tilecl.runtime.drivers.interface import BuiltProgram, Launcher, LaunchStep, Queue
 from tilecl.runtime.store.records import Config
 
 T = TypeVar("T")
@@ -27,13 +27,13 @@ class TooWide(IllegalConfig):
     limit = 1
 
 
-def bind(queue: Queue, program: Program, compiled: Compiled) -> Launcher:
+def bind(queue: Queue, program: BuiltProgram, compiled: Compiled) -> Launcher:
     """What enqueues the launches on a run's values. Raises `TooWide`."""
     check_groups(queue, program, compiled)
     return queue.launcher(program, _steps(compiled))
 
 
-def check_groups(queue: Queue, program: Program, compiled: Compiled) -> None:
+def check_groups(queue: Queue, program: BuiltProgram, compiled: Compiled) -> None:
     """Only a built kernel tells how large its work-groups may be."""
     for launch in compiled.launches:
         limit = hardware.group_limit(queue.report, program.group_limit(launch.name))
@@ -54,8 +54,8 @@ def narrowing(program: ir.Program, limits: Target, config: Config, use: Callable
             if error.limit >= most:
                 raise
             most = error.limit
-            narrower = Space(program, replace(limits, max_group_size=error.limit))
-            config = Space(program, limits).fit(narrower.default)
+            narrower = space_of(program, replace(limits, max_group_size=error.limit))
+            config = space_of(program, limits).fit(narrower.default)
 
 
 def _steps(compiled: Compiled) -> list[LaunchStep]:

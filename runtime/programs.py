@@ -12,7 +12,7 @@ from tilecl.runtime import hardware
 from tilecl.runtime.bounded import Lru
 from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.disk import cache_folder
-from tilecl.runtime.drivers.interface import BuildError, Program, Queue
+from tilecl.runtime.drivers.interface import BuildError, BuiltProgram, Queue
 
 #: The cache has 256 folders, and each keeps its newest binaries up to this many bytes.
 _FOLDER_BYTES = 2 << 20
@@ -25,10 +25,10 @@ class Rejected(DeviceError):
     log = ""
 
 
-_built: Lru[Program] = Lru(512)
+_built: Lru[BuiltProgram] = Lru(512)
 
 
-def build(device: Device, compiled: Compiled) -> Program:
+def build(device: Device, compiled: Compiled) -> BuiltProgram:
     """The program of `compiled` for this device's context, from a cache if it is in one."""
     connection = connection_of(device)
     hardware.check_fits(compiled, device.name, connection.limits)
@@ -36,18 +36,18 @@ def build(device: Device, compiled: Compiled) -> Program:
     return _built.get(key, lambda: _from_disk_or_source(device, compiled))
 
 
-def load(queue: Queue, compiled: Compiled, binary: bytes | None = None) -> Program:
+def load(queue: Queue, compiled: Compiled, binary: bytes | None = None) -> BuiltProgram:
     """A new program, from its binary if there is one. Raises `BuildError`."""
     return queue.build(binary or compiled.source, " ".join(compiled.options))
 
 
-def binary_of(queue: Queue, program: Program) -> bytes | None:
+def binary_of(queue: Queue, program: BuiltProgram) -> bytes | None:
     """What spares the next `load` its compiling, unless the driver's own cache serves better."""
     # To give a binary, PoCL would compile every kernel once more.
     return None if queue.report.pocl else program.binary()
 
 
-def _from_disk_or_source(device: Device, compiled: Compiled) -> Program:
+def _from_disk_or_source(device: Device, compiled: Compiled) -> BuiltProgram:
     queue, record = connection_of(device).queue, connection_of(device).record
     driver = record.id, record.driver, queue.report.platform_version
     identity = *driver, " ".join(compiled.options), compiled.source

@@ -105,7 +105,7 @@ class LaunchStep:
 Launcher: TypeAlias = Callable[[Sequence[Any]], list[Event]]
 
 
-class Program(ABC):
+class BuiltProgram(ABC):
     """Built code. It serves every queue with the same `context_key`."""
 
     @abstractmethod
@@ -145,11 +145,11 @@ class Queue(ABC):
     context_key: object
 
     @abstractmethod
-    def build(self, code: str | bytes, options: str = "") -> Program:
+    def build(self, code: str | bytes, options: str = "") -> BuiltProgram:
         """A program from source or from a binary. Raises `BuildError`, or `disk.NoRoom`."""
 
     @abstractmethod
-    def launcher(self, program: Program, steps: Sequence[LaunchStep]) -> Launcher:
+    def launcher(self, program: BuiltProgram, steps: Sequence[LaunchStep]) -> Launcher:
         """A function that any thread may call. It checks nothing."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ import os
 import sqlite3
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from tests.runtime.kernels import double, ramp
 from tests.runtime.processes import python
 from tests.runtime.test_workload import another_config
 from tilecl.dsl.compiler import VERSION
+from tilecl.dsl.schedule.space import Space
 from tilecl.runtime import hardware, programs
 from tilecl.runtime.device import find
 from tilecl.runtime.store.database import Database
@@ -37,6 +39,12 @@ def test_with_no_database_the_default_runs_and_none_is_made():
     double(ramp())
     assert double.prepare(ramp()).origin == "default"
     assert list(Path(os.environ["TILECL_DB"]).parent.iterdir()) == []
+
+
+def test_a_first_call_builds_its_space_once():
+    with mock.patch.object(Space, "__init__", autospec=True, side_effect=Space.__init__) as made:
+        tl.kernel(double.__wrapped__)(ramp(23))
+    assert made.call_count == 1
 
 
 def test_reload_brings_the_tuned_config_and_the_nearest_shapes(workload):

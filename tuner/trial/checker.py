@@ -5,13 +5,13 @@ import numpy as np
 from tilecl.dsl import ir
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.interpreter import Sample
-from tilecl.runtime.drivers import interface
+from tilecl.runtime.drivers.interface import Memory
 from tilecl.tuner.timing import Stopwatch
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.compare import Comparer
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Disputed, Fault
-from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.memory import TrialMemory, TrialRun
 from tilecl.tuner.trial.referee import Referee, Suspects
 from tilecl.tuner.trial.tolerance import Tolerance, roundings
 
@@ -24,11 +24,11 @@ class Checker:
 
     def __init__(
         self,
-        memory: Memory,
+        memory: TrialMemory,
         comparer: Comparer,
         stopwatch: Stopwatch,
         expectation: Expectation,
-        first: Bound,
+        first: TrialRun,
     ) -> None:
         self._memory, self._comparer, self._stopwatch = memory, comparer, stopwatch
         program = memory.problem.program
@@ -39,7 +39,7 @@ class Checker:
 
         against_interpreter = roundings(program, interpreted=True)
         between_configs = roundings(program, interpreted=False)
-        self._references: dict[ir.Buffer, tuple[interface.Memory, Tolerance]] = {}
+        self._references: dict[ir.Buffer, tuple[Memory, Tolerance]] = {}
         for number, sample in expectation.samples.items():
             buffer = program.buffers[number]
             bound = against_interpreter[buffer].tolerance(sample.values, len(sample.values))
@@ -47,7 +47,7 @@ class Checker:
             bound = between_configs[buffer].tolerance(sample.values, buffer.size)
             self._references[buffer] = memory.regions[buffer].snapshot(), bound
 
-    def check(self, run: Bound, poison: int, patient: bool = True) -> float:
+    def check(self, run: TrialRun, poison: int, patient: bool = True) -> float:
         """Checks one run, and gives its time. Only a `patient` check waits for the referee."""
         time = self._run(run, poison)
         for buffer, (reference, bound) in self._references.items():
@@ -70,7 +70,7 @@ class Checker:
         self._memory.fill(self._contents)
         self._memory.queue.finish()
 
-    def _run(self, run: Bound, poison: int) -> float:
+    def _run(self, run: TrialRun, poison: int) -> float:
         regions = self._memory.regions
         for buffer in self._memory.problem.program.written:
             if buffer.role == "argument":
@@ -85,9 +85,7 @@ class Checker:
                 raise Fault("stray", breach)
         return time
 
-    def _check_misses(
-        self, buffer: ir.Buffer, reference: interface.Memory, bound: Tolerance
-    ) -> None:
+    def _check_misses(self, buffer: ir.Buffer, reference: Memory, bound: Tolerance) -> None:
         region, dtype = self._memory.regions[buffer], buffer.dtype
         places, counts = self._comparer.worst(region.memory, reference, dtype, bound)
         positions = data.positions(buffer, (places - region.first) // SIZE[dtype])

@@ -11,8 +11,7 @@ from tilecl.dsl.compiled import Compiled, given, table_order
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import binding
-from tilecl.runtime.drivers import interface
-from tilecl.runtime.drivers.interface import Event, Program, Queue
+from tilecl.runtime.drivers.interface import BuiltProgram, Event, Memory, Queue
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.problem import TuningProblem
 
@@ -73,7 +72,7 @@ class GuardedBuffer:
         """Makes the other copies like the first."""
         self._repeat(0, self.pitch, self.memory.size)
 
-    def snapshot(self) -> interface.Memory:
+    def snapshot(self) -> Memory:
         """A new buffer with the bytes of the first copy."""
         snapshot = self.queue.buffer(self.pitch)
         self.queue.copy(self.memory, 0, snapshot, 0, self.pitch)
@@ -103,7 +102,7 @@ class GuardedBuffer:
             done += count
 
 
-class Memory:
+class TrialMemory:
     """A region for each buffer of a program."""
 
     def __init__(self, queue: Queue, problem: TuningProblem, copies: int) -> None:
@@ -131,10 +130,12 @@ class Memory:
         return next(self._turns)
 
 
-class Bound:
+class TrialRun:
     """A built program with its arguments. A call enqueues a run on the next copy of the tensors."""
 
-    def __init__(self, memory: Memory, compiled: Compiled, program: Program | None) -> None:
+    def __init__(
+        self, memory: TrialMemory, compiled: Compiled, program: BuiltProgram | None
+    ) -> None:
         self._memory, problem = memory, memory.problem
         regions = [memory.regions[buffer] for buffer in table_order(problem.program)]
         made = compiled.buffers[len(regions) :]

@@ -11,11 +11,11 @@ from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.errors import IllegalConfig
 from tilecl.runtime import binding, hardware, programs
-from tilecl.runtime.drivers.interface import BuildError, DriverError, Program, Queue
+from tilecl.runtime.drivers.interface import BuildError, BuiltProgram, DriverError, Queue
 from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation, expect
 from tilecl.tuner.trial.faults import Fault, describe
-from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.memory import TrialMemory, TrialRun
 from tilecl.tuner.trial.problem import TuningProblem
 
 
@@ -31,7 +31,7 @@ class Candidate:
     generate_seconds: float = 0.0
     build_seconds: float = 0.0
 
-    def load(self, queue: Queue) -> Program | None:
+    def load(self, queue: Queue) -> BuiltProgram | None:
         """Its program in this queue's context. One that launches nothing has none."""
         if not self.compiled.launches:
             return None
@@ -47,8 +47,8 @@ class Builder:
     def __init__(self, device: int) -> None:
         self._driver = hardware.usable()[device]
         self._queue = self._driver.open()
-        self._last: Program | None = None
-        self._memory: Memory | None = None
+        self._last: BuiltProgram | None = None
+        self._memory: TrialMemory | None = None
 
     def expect(self, problem: TuningProblem, count: int) -> Expectation:
         return expect(problem, count)
@@ -73,10 +73,10 @@ class Builder:
             return
         if self._memory is None or self._memory.problem is not problem:
             self._memory = None  # frees the old before the new is made
-            self._memory = Memory(self._queue, problem, 1)
+            self._memory = TrialMemory(self._queue, problem, 1)
         self._driver.check_room()
         try:
-            Bound(self._memory, compiled, self._last)(0)
+            TrialRun(self._memory, compiled, self._last)(0)
             self._queue.finish()
         except DriverError as error:
             raise Fault("launch", describe(error)) from None

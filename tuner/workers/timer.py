@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from tilecl.runtime import hardware
-from tilecl.runtime.drivers.interface import DriverError, Program
+from tilecl.runtime.drivers.interface import BuiltProgram, DriverError
 from tilecl.tuner import timing
 from tilecl.tuner.trial.checker import POISONS, Checker
 from tilecl.tuner.trial.compare import Comparer
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Fault, describe
-from tilecl.tuner.trial.memory import Bound, Memory
+from tilecl.tuner.trial.memory import TrialMemory, TrialRun
 from tilecl.tuner.trial.problem import TuningProblem
 from tilecl.tuner.workers.builder import Candidate
 
@@ -32,14 +32,14 @@ class Measured:
 class Timer:
     """Lives in a worker process, and holds the tensors of one workload at a time."""
 
-    _memory: Memory
+    _memory: TrialMemory
     _checker: Checker
 
     def __init__(self, device: int) -> None:
         self._queue = hardware.usable()[device].open(timed=True)
         self._stopwatch = timing.Stopwatch(self._queue)
         self._comparer = Comparer(self._queue)
-        self._programs: dict[str, Program | None] = {}
+        self._programs: dict[str, BuiltProgram | None] = {}
 
     def copy_gbps(self) -> float:
         return self._stopwatch.copy_gbps()
@@ -52,7 +52,7 @@ class Timer:
         for name in ("_memory", "_checker"):
             vars(self).pop(name, None)
         copies = timing.copies(self._queue.report, problem.bytes_moved) if timed else 1
-        self._memory = Memory(self._queue, problem, copies)
+        self._memory = TrialMemory(self._queue, problem, copies)
         run = self._bind(first)
         self._checker = Checker(self._memory, self._comparer, self._stopwatch, expectation, run)
         # What the sample missed of an unwritten output shows under another poison.
@@ -80,12 +80,12 @@ class Timer:
     def race(self, candidates: Sequence[Candidate], seconds: float) -> list[list[float]]:
         return self._stopwatch.race([self._bind(candidate) for candidate in candidates], seconds)
 
-    def _bind(self, candidate: Candidate) -> Bound:
+    def _bind(self, candidate: Candidate) -> TrialRun:
         program = self._programs.pop(candidate.hash, None) or candidate.load(self._queue)
         self._programs[candidate.hash] = program
         if len(self._programs) > _KEPT_PROGRAMS:
             del self._programs[next(iter(self._programs))]
-        return Bound(self._memory, candidate.compiled, program)
+        return TrialRun(self._memory, candidate.compiled, program)
 
     @contextmanager
     def _recovering(self) -> Iterator[None]:

@@ -9,14 +9,14 @@ import platformdirs
 import pyopencl as cl
 
 from tilecl.runtime import disk
-from tilecl.runtime.drivers.interface import BuildError, LaunchStep, Program, Report
+from tilecl.runtime.drivers.interface import BuildError, BuiltProgram, LaunchStep, Report
 from tilecl.runtime.drivers.opencl import pocl
 from tilecl.runtime.drivers.opencl.errors import translated
 
 _SETTER_BYTES = 1 << 16
 
 
-class LocalProgram(Program):
+class LocalProgram(BuiltProgram):
     def __init__(
         self,
         context: cl.Context,

@@ -7,11 +7,11 @@ import pyopencl as cl
 from numpy.typing import NDArray
 
 from tilecl.runtime.drivers.interface import (
+    BuiltProgram,
     Event,
     Launcher,
     LaunchStep,
     Memory,
-    Program,
     Queue,
     Report,
 )
@@ -32,10 +32,10 @@ class LocalQueue(Queue):
         self.timed = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
         self.context_key = self.context.int_ptr, queue.device.int_ptr
 
-    def build(self, code: str | bytes, options: str = "") -> Program:
+    def build(self, code: str | bytes, options: str = "") -> BuiltProgram:
         return LocalProgram(self.context, self.native.device, self.report, code, options)
 
-    def launcher(self, program: Program, steps: Sequence[LaunchStep]) -> Launcher:
+    def launcher(self, program: BuiltProgram, steps: Sequence[LaunchStep]) -> Launcher:
         assert isinstance(program, LocalProgram)
         events = self.timed or not launching.pauses_at_events(self.report)
         return launching.launcher(self.native, self.report.name, program, steps, events)

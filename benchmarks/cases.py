@@ -202,7 +202,7 @@ def _input(dtype: str, *shape: int) -> Input:
 
 def _rows(dtype: str, divisor: int) -> Iterator[Case]:
     for rows, length in ((32768, 768), (8192, 4096), (512, 50257)):
-        x, row = _input(dtype, rows // divisor, length), _input(dtype, length)
+        x, row = _input(dtype, max(rows // divisor, 1), length), _input(dtype, length)
         for op in ("softmax", "log_softmax"):
             yield Case("norms", f"{op}_{length}", op, (x,))
         for op in ("layer_norm", "rms_norm"):
@@ -211,12 +211,16 @@ def _rows(dtype: str, divisor: int) -> Iterator[Case]:
         "scans", "cumsum_flat", "cumsum", (_input(dtype, (1 << 26) // divisor),), {"axis": 0}
     )
     yield Case(
-        "scans", "cumsum_4096", "cumsum", (_input(dtype, 8192 // divisor, 4096),), {"axis": 1}
+        "scans",
+        "cumsum_4096",
+        "cumsum",
+        (_input(dtype, max(8192 // divisor, 1), 4096),),
+        {"axis": 1},
     )
 
 
 def _maps(dtype: str, divisor: int) -> Iterator[Case]:
-    x = _input(dtype, 128 // divisor, 256, 56, 56)
+    x = _input(dtype, max(128 // divisor, 1), 256, 56, 56)
     quant = tl.Quant(0.0235, 128)
     yield Case("elementwise", "add", "add", (x, x))
     yield Case("elementwise", "multiply_by_channel", "multiply", (x, _input(dtype, 256, 1, 1)))

@@ -27,6 +27,10 @@ def test_each_row_has_its_own_key():
     assert counts["nearest"] == 2 * len({layer.op for layer in LAYERS.values()})
 
 
+def test_a_large_divisor_leaves_no_workload_empty():
+    assert all(tensor.size for row in plan.rows(1 << 14) for tensor in row.case.inputs)
+
+
 def test_the_layers_are_the_published_ones():
     published = {
         name: (layer["op"], tuple(layer["shape"]), layer.get("quantized", False))

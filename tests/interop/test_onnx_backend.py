@@ -214,6 +214,7 @@ def test_prepare_lists_every_missing_operator_at_once():
         ("Transpose", [], {"perm": [0, 0]}, "'x' is float32[2, 3], perm is [0, 0]"),
         ("Slice", [[0], [1], [0], [0]], {}, "'c3' is int64[1] = [0]"),
         ("Unsqueeze", [[5]], {}, "a tensor of 3 axes has no axis 5"),
+        ("Softmax", [], {"axis": 2}, "axis is 2, but it must be an int from -2 to 1"),
         ("Reshape", [[4, -1]], {}, "a tensor of (2, 3) cannot take the shape (4, -1)"),
         ("Split", [[3, -1]], {"outputs": 2}, "one of the parts [3, -1] is negative"),
         (

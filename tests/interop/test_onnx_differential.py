@@ -57,12 +57,12 @@ def known_to_differ(case):
             w = given.get("W", given.get("w"))
             return cells_left_over(x.shape[2:], w.shape[2:], **given) > 2
         case "InstanceNormalization":
+            # ONNX Runtime would crash.
             return 0 in x.shape[2:]
         case "MatMulInteger" | "QLinearMatMul":
             return x.shape[-1] == 0
         case "ReduceLogSumExp":
-            alone = given.get("noop_with_empty_axes") and not given.get("axes")
-            return x.dtype.kind in "iu" or (alone and np.any(abs(x) > 700))
+            return x.dtype.kind in "iu" or (x.dtype == "float16" and exp_leaves_range(x, **given))
         case "ReduceMean":
             return not x.size
         case "Resize" if case.opset > 10:
@@ -71,6 +71,11 @@ def known_to_differ(case):
             pairs = zip(given["ends"], given.get("steps", ()), strict=False)
             return any(end in (2**31 - 1, 2**63 - 1) and step < 0 for end, step in pairs)
     return False
+
+
+def exp_leaves_range(x, axes=None, noop_with_empty_axes=0, **given):
+    over = tuple(axes) if axes and x.ndim else () if noop_with_empty_axes else None
+    return x.size and np.any(abs(x.max(over)) > 700)
 
 
 def cells_left_over(extents, window, auto_pad="", strides=(), **given):
@@ -94,20 +99,22 @@ def resize_differs(x, axes=None, scales=None, sizes=None, antialias=0, **given):
     moves = np.not_equal(scales or 1, 1) | ("keep_aspect_ratio_policy" in given)
     if given.get("coordinate_transformation_mode") == "tf_crop_and_resize":
         moves = moves | (given["roi"].reshape(2, -1).T != (0, 1)).any(1)
-    return np.any(stays & moves) or (antialias and x.dtype.itemsize == 1)
+    clips = x.dtype == "int8" or (x.dtype == "uint8" and given.get("mode") == "cubic")
+    return np.any(stays & moves) or (antialias and clips)
 
 
 def assert_close(ours, theirs, case):
     assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
     if theirs.dtype.kind == "f":
+        # ONNX Runtime has a constant or a step in float32 in these.
         rounds = case.operator in ("Gelu", "GroupNormalization", "LeakyRelu")
         rtol, atol = TOLERANCES["float32" if rounds and ours.dtype == float else ours.dtype.name]
         atol *= float(np.abs(theirs[np.isfinite(theirs)]).max(initial=1))
         same = np.isclose(ours.astype(float), theirs.astype(float), rtol, atol, equal_nan=True)
     elif case.operator in ("Resize", "Upsample") and case.given.get("mode", "nearest") != "nearest":
-        same = np.abs(ours.astype(int) - theirs) <= 1 + 1e-5 * np.abs(theirs.astype(int)).max(
-            initial=0
-        )
+        # ONNX Runtime interpolates integers in float32, and truncates.
+        wide = theirs.astype(int)
+        same = np.abs(ours - wide) <= 1 + 1e-5 * np.abs(wide).max(initial=0)
     else:
         same = ours == theirs
     assert same.all(), f"{(~same).sum()} of {same.size}: {ours[~same][:4]}, not {theirs[~same][:4]}"

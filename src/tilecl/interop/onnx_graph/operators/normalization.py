@@ -16,7 +16,7 @@ from tilecl.interop.onnx_graph.values import Lazy, call, reshape
 
 
 def softmax(x: Lazy, *, axis: int = -1) -> Lazy:
-    return call(ops.softmax, x, axis)
+    return call(ops.softmax, x, axis=axis)
 
 
 def log_softmax(x: Lazy, *, axis: int = -1) -> Lazy:

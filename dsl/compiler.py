@@ -60,7 +60,7 @@ def _lowered(
     program: ir.Program, target: Target, config: Mapping[str, Any], unaligned: set[ir.Buffer]
 ) -> tuple[Rounding, list[tuple[Plan, Function]]]:
     planned = list(plans(space_of(program, target), config))
-    rounding = rounding_of([plan.loop for plan in planned])
+    rounding = rounding_of([plan.loop for plan in planned], {v for p in planned for v in p.placed})
     return rounding, [(plan, lower(plan, target, unaligned, rounding.fused)) for plan in planned]
 
 

@@ -11,8 +11,10 @@ class Target:
     compute_units: int = 8
     max_group_size: int = 256
     max_group_shape: tuple[int, int, int] = (256, 256, 64)
+    #: Work-groups along a launch's second or third dimension. OpenCL has no query for it.
+    max_groups: int = 65535
     local_bytes: int = 16384
-    #: Whether local memory is on the chip. Where it is not, staging gains nothing.
+    #: Whether local memory is on the chip. Where it is not, a GPU gains nothing by sharing there.
     fast_local: bool = True
     max_buffer_bytes: int = 1 << 28
     #: Work-items that run in step: a warp or a wavefront. It is 1 on a CPU.
@@ -24,6 +26,13 @@ class Target:
     unit_items: int = 1024
     #: The size of a cache line.
     line_bytes: int = 64
+    #: Microseconds: for the host to launch a kernel; for a load from memory to arrive; and for one
+    #: work-item's instruction, on a busy compute unit.
+    launch_us: float = 20.0
+    latency_us: float = 0.6
+    instruction_us: float = 2e-5
+    #: The instructions that take as long as a byte from memory does.
+    byte_cost: float = 10.0
     #: Lanes of float32 in one of the device's vector registers.
     vector_width: int = 1
     #: The largest vector type that the driver handles.

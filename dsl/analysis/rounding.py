@@ -1,7 +1,7 @@
 """Which float operations may round otherwise than they are written. Drivers fuse nothing."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from tilecl.dsl import dtypes, ir
@@ -21,8 +21,11 @@ class Rounding:
     exact_division: bool
 
 
-def rounding_of(loops: Sequence[ir.Loop]) -> Rounding:
-    """A product is fused only where nothing else sees it, so it is the same at every use."""
+def rounding_of(loops: Sequence[ir.Loop], placed: Collection[ir.Expr] = ()) -> Rounding:
+    """A product is fused only where nothing else sees it, so it is the same at every use.
+
+    The values that are `placed` in memory are seen there.
+    """
     nodes = list(dict.fromkeys(node for loop in loops for node in loop.nodes))
     users: dict[ir.Expr, list[ir.Expr | ir.Store]] = defaultdict(list)
     everything: list[ir.Expr | ir.Store] = [*nodes, *(s for loop in loops for s in loop.stores)]
@@ -36,7 +39,7 @@ def rounding_of(loops: Sequence[ir.Loop]) -> Rounding:
     exact, kinds = set(_reaching_integers(loops)), _kinds(nodes)
 
     def summed(node: ir.Expr, product: ir.Expr) -> bool:
-        return all(
+        return node not in placed and all(
             (found := contraction(user)) is not None and found.product is product
             if isinstance(user, ir.Reduce)
             else isinstance(user, ir.Apply)
@@ -47,7 +50,8 @@ def rounding_of(loops: Sequence[ir.Loop]) -> Rounding:
 
     def added(product: ir.Apply) -> bool:
         only, *others = users[product]
-        return not others and product not in exact and _cannot_cancel(product, only, kinds)
+        seen = others or product in exact or product in placed
+        return not seen and _cannot_cancel(product, only, kinds)
 
     terms = {product for product in products if summed(product, product)}
     # The same formula at other indices may be the same number, as in a second sweep of a row.

@@ -124,9 +124,16 @@ class Builder:
 
     @contextmanager
     def _inside(self, block: Block) -> Iterator[None]:
-        outer, known, epoch = self.block, len(self.memo), self.epoch
+        outer, epoch = self.block, self.epoch
         self.block = block
-        yield
+        with self.forgetting():
+            yield
         self.block, self.epoch = outer, epoch
+
+    @contextmanager
+    def forgetting(self) -> Iterator[None]:
+        """What is added to `memo` meanwhile does not hold afterwards."""
+        known = len(self.memo)
+        yield
         while len(self.memo) > known:
             self.memo.popitem()

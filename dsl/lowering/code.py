@@ -144,6 +144,10 @@ class Memory:
     aligned: bool = True
     written: bool = False
     streamed: bool = False
+    #: Whether other work-items may update an element at the same time.
+    contended: bool = True
+    #: The range of the integers that it holds, where that is known.
+    bounds: tuple[int, int] | None = None
 
 
 @dataclass(frozen=True, slots=True)

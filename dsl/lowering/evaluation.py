@@ -1,23 +1,22 @@
 """The tile IR's expressions at one point of a loop, as values. Shared points share their values."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis import forms
 from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.boxes import Box
 from tilecl.dsl.lowering.code import Memory, Value
 from tilecl.dsl.lowering.emitter import Emitter
-
-#: The index along each axis.
-Point: TypeAlias = dict[ir.Axis, Affine]
+from tilecl.dsl.lowering.points import Point
 
 #: Forms stay within this, so that rearranging them cannot overflow.
 _LARGEST = 1 << 61
 
 
 class Evaluator:
-    """Reductions, scans and staged loads are computed elsewhere, and given to `provide`."""
+    """Reductions and scans are computed elsewhere, and given to `provide`."""
 
     def __init__(
         self,
@@ -26,9 +25,12 @@ class Evaluator:
         memories: Mapping[ir.Buffer, Memory],
         scalars: Mapping[ir.Scalar, Value],
         fused: Collection[ir.Expr],
+        placed: Collection[ir.Expr],
     ) -> None:
         self.code, self.memories, self._scalars = code, memories, scalars
-        self.fused = fused
+        self.fused, self._placed = fused, placed
+        #: Those of the placed values whose boxes are full now.
+        self.boxes: dict[ir.Expr, Box] = {}
         indices = [i for store in loop.stores for i in store.indices]
         indices += [i for node in loop.nodes if isinstance(node, ir.Load) for i in node.indices]
         #: Nodes that are kept as forms even when they hold data, since addresses depend on them.
@@ -79,18 +81,25 @@ class Evaluator:
         known = memo.get(self.key(root, point))
         if known is not None:
             return known
+        if (box := self.boxes.get(root)) and box.holds(point):
+            known = memo[self.key(root, point)] = box.read(point, self.lanes(root, point))
+            return known
         if root not in self._orders:
-            self._orders[root] = list(
-                ir.walk([root], lambda n: not isinstance(n, ir.Reduce | ir.Scan))
-            )
+            self._orders[root] = list(ir.walk([root], lambda node: self._enters(root, node)))
         results: dict[ir.Expr, Any] = {}
         for node in self._orders[root]:
             key = self.key(node, point)
             result = memo.get(key)
-            if result is None:
+            if result is None and node is not root and node in self._placed:
+                result = self._result(node, point)
+            elif result is None:
                 result = memo[key] = self._computed(node, point, results)
             results[node] = result
         return results[root]
+
+    def _enters(self, root: ir.Expr, node: ir.Expr) -> bool:
+        collective = isinstance(node, ir.Reduce | ir.Scan)
+        return not collective and (node is root or node not in self._placed)
 
     def _computed(self, node: ir.Expr, point: Point, results: dict[ir.Expr, Any]) -> Affine | Value:
         match node:

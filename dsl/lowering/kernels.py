@@ -1,26 +1,18 @@
 """The pass order: from a plan to a kernel in the loop IR, ready to print."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from tilecl.dsl import ir
-from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Function, Memory
 from tilecl.dsl.lowering.emitter import Emitter
-from tilecl.dsl.lowering.evaluation import Evaluator, Point
-from tilecl.dsl.lowering.keeping import KeptRow
-from tilecl.dsl.lowering.panels import Panel
+from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.levels import Levels
 from tilecl.dsl.lowering.passes.joining import join_accesses
 from tilecl.dsl.lowering.passes.ordering import order_values, place_values
 from tilecl.dsl.lowering.passes.permuting import permute_accesses
 from tilecl.dsl.lowering.passes.shifting import branch_on_shifts
-from tilecl.dsl.lowering.reductions import Reducer
-from tilecl.dsl.lowering.staging import Stager
-from tilecl.dsl.lowering.stores import write_stores
-from tilecl.dsl.lowering.strips import Strip
-from tilecl.dsl.lowering.sweeps import Element, Sweeper
 from tilecl.dsl.lowering.tiles import Tiles
-from tilecl.dsl.schedule.plan import Plan, SpanSchedule
+from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.target import Target
 
 
@@ -28,32 +20,16 @@ def lower(
     plan: Plan, target: Target, misaligned: Collection[ir.Buffer], fused: Collection[ir.Expr]
 ) -> Function:
     code = Emitter(late_loads=plan.team > 1 and not plan.early_loads)
-    loop, forms = plan.loop, Forms()
+    loop = plan.loop
     memories = _memories(plan, misaligned)
     scalars = {
         node: code.build.name(node.name, _stored_type(node.dtype))
         for node in loop.nodes
         if isinstance(node, ir.Scalar)
     }
-    evaluator = Evaluator(code, loop, memories, scalars, fused)
-    panel = Panel(evaluator, plan.panel, plan.sweeps) if plan.panel else None
-    kept = KeptRow(evaluator, plan.kept) if plan.kept else None
-
-    def reducer(origin: Point, sweeps: Sequence[SpanSchedule]) -> Reducer:
-        part = origin[plan.part] if plan.part else Affine()
-        sweeper = Sweeper(code, sweeps, tiles.team, part, origin)
-        return Reducer(evaluator, sweeper, forms, panel, kept, plan.prefetched)
-
-    def strip(origin: Point) -> Strip:
-        return Strip(reducer(origin, plan.sweeps), plan.strip, plan.turns)
-
-    def body(outputs: Sequence[Element], sweeps: Sequence[SpanSchedule]) -> None:
-        if plan.staging:
-            Stager(tiles, evaluator, outputs).run()
-        write_stores(loop, reducer(outputs[0].point, sweeps), outputs)
-
-    tiles = Tiles(code, plan, target.ptx and not target.cpu, panel, strip if plan.strip else None)
-    tiles.run(body)
+    evaluator = Evaluator(code, loop, memories, scalars, fused, plan.placed)
+    warp = target.lanes if target.ptx and not target.cpu else 1
+    Tiles(code, plan, Levels(evaluator, plan, warp)).run()
     if plan.lanes > 1:
         permute_accesses(code, code.build.root, plan.lanes)
     if plan.shifts > 1:

@@ -8,6 +8,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import stored_range
+from tilecl.dsl.analysis.ranges import Range
 from tilecl.dsl.lowering.arithmetic import Arithmetic
 from tilecl.dsl.lowering.builder import Builder
 from tilecl.dsl.lowering.code import Address, Memory, Pointer, Read, Value, Write
@@ -40,9 +41,11 @@ class Accesses:
         yield self._checks[-1][1]
         self._checks.pop()
 
-    def local(self, key: object, name: str, dtype: str, size: int) -> Memory:
+    def local(
+        self, key: object, name: str, dtype: str, size: int, bounds: Range | None = None
+    ) -> Memory:
         """The array in local memory that serves one purpose."""
-        memory = Memory(name, "uint8" if dtype == "bool" else dtype, 0, size - 1)
+        memory = Memory(name, "uint8" if dtype == "bool" else dtype, 0, size - 1, bounds=bounds)
         return self.locals.setdefault((key, memory.dtype, size), memory)
 
     def pointer(self, memory: Memory, base: Affine) -> Value:
@@ -78,6 +81,18 @@ class Accesses:
         lanes = self._math.all([self._forms.inside(*each) for each in extents if each not in rows])
         return self._math.where(lanes if literal is fill else mask, value, fill)
 
+    def load_if(self, memory: Memory, indices: Sequence[Affine], mask: Value) -> Value:
+        """An element of a buffer that is not so much as read in a lane where `mask` is false."""
+        assert memory.buffer
+        address, dtype = self._address(memory, indices), memory.buffer.dtype
+        zero = self._math.literal(dtype, 0)
+        if mask.width == 1:
+            return self.load(memory, address, dtype, mask, zero)
+        lanes = enumerate(self.by_lane(address, mask.width))
+        return self._math.vector(
+            [self.load(memory, at, dtype, self._math.lanes(mask, [n]), zero) for n, at in lanes]
+        )
+
     def load(
         self,
         memory: Memory,
@@ -97,7 +112,7 @@ class Accesses:
             vectors = {run: read(first + run.start, len(run)) for run, _ in cover}
             value = self._math.blend([(vectors[run], lane) for run, lane in cover])
         else:
-            value = self._math.vector([read(each, 1) for each in self._by_lane(address, width)])
+            value = self._math.vector([read(each, 1) for each in self.by_lane(address, width)])
         return self._math.apply("cast", "bool", value) if dtype == "bool" else value
 
     def store_element(
@@ -119,10 +134,11 @@ class Accesses:
     ) -> None:
         value = self._stored(memory, value)
         width = max(self._forms.width_of(address), value.width, mask.width)
-        if width == 1 or (self._offsets(address) == tuple(range(width)) and not combine):
+        whole = not combine and (mask.width == 1 or memory.buffer is not None)
+        if width == 1 or (whole and self._offsets(address) == tuple(range(width))):
             self._write(memory, self.shared(address), self._math.splat(value, width), mask, combine)
             return
-        for lane, each in enumerate(self._by_lane(address, width)):
+        for lane, each in enumerate(self.by_lane(address, width)):
             self._write(
                 memory,
                 each,
@@ -160,7 +176,7 @@ class Accesses:
         args = [self.pointer(memory, base), mask]
         if self._build.epoch and (memory.buffer is None or self._late_loads):
             args.append(self._build.epoch)
-        bounds = None
+        bounds = memory.bounds
         if memory.buffer and memory.buffer.role == "table" and memory.dtype in dtypes.INTEGERS:
             bounds = None if fill or may_overrun else stored_range(memory.buffer)
         may_overrun &= not address.within(memory.first, memory.last + 1 - width)
@@ -171,6 +187,13 @@ class Accesses:
     def _write(
         self, memory: Memory, address: Affine, value: Value, mask: Value, combine: str | None
     ) -> None:
+        if mask.high and combine and not memory.contended:
+            self._build.fence()
+            old = self.load(
+                memory, address, memory.dtype, mask, self._math.literal(memory.dtype, 0)
+            )
+            value = self._stored(memory, self._math.apply(combine, memory.dtype, old, value))
+            combine = None
         if mask.high:
             place = Address(memory, address.symbolic, address.constant)
             pointer = self.pointer(memory, address.symbolic)
@@ -204,7 +227,7 @@ class Accesses:
         shared = {a: c for a, c in address.terms.items() if self._forms.lanes_of(a) == 1}
         return Affine(address.constant, shared)
 
-    def _by_lane(self, address: Affine, width: int) -> list[Affine]:
+    def by_lane(self, address: Affine, width: int) -> list[Affine]:
         first = self.shared(address)
         if offsets := self._offsets(address):
             return [first + offset for offset in offsets]

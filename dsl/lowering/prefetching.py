@@ -3,9 +3,10 @@
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.lowering.code import Memory, Prefetch
-from tilecl.dsl.lowering.evaluation import Evaluator, Point
-from tilecl.dsl.lowering.sweeps import Leaf, State, Step, Sweeper, crossed, flattened
-from tilecl.dsl.schedule.plan import LINE_BYTES, NextRow
+from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.points import Point, crossed
+from tilecl.dsl.lowering.sweeps import Leaf, State, Step, Sweeper, flattened
+from tilecl.dsl.schedule.plan import NextRow
 
 
 def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
@@ -14,7 +15,7 @@ def prefetch(sweeper: Sweeper, memory: Memory, row: NextRow) -> None:
     if row in code.build.memo:
         return
     code.build.memo[row] = True
-    line = LINE_BYTES // dtypes.SIZE[memory.dtype]
+    line = row.line_bytes // dtypes.SIZE[memory.dtype]
     start = sweeper.row_start(row.access) + row.distance
     for first in range(0, row.length, line * team.size):
         along = affine.minimum(team.member * line + first, row.length - 1)

@@ -1,17 +1,20 @@
 """Reductions: those over the same spans, at all of a work-item's points, share their loops."""
 
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.lowering.boxes import Box, Frame
+from tilecl.dsl.lowering.buffers import Buffers
 from tilecl.dsl.lowering.code import Value
-from tilecl.dsl.lowering.evaluation import Evaluator, Point
-from tilecl.dsl.lowering.keeping import KeptRow
-from tilecl.dsl.lowering.panels import Panel
+from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.pipelines import Stages
+from tilecl.dsl.lowering.points import Element, Point, crossed
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
+from tilecl.dsl.lowering.shortening import Needed, anywhere, needed_trips
 from tilecl.dsl.lowering.sweeps import (
     Accumulator,
     Leaf,
@@ -23,34 +26,35 @@ from tilecl.dsl.lowering.sweeps import (
     Trips,
     accurate_block,
     carrying,
-    crossed,
     flattened,
     in_blocks,
 )
 from tilecl.dsl.lowering.totals import Total
-from tilecl.dsl.schedule.plan import NextRow, SpanSchedule
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.plan import Plan
+from tilecl.dsl.schedule.tiling import SpanSchedule
 
-#: A sum of products up to this long is one chain of multiply-adds.
-_CHAIN = 8192
+#: A shorter loop keeps all its trips, so that a driver can unroll it.
+_SHORTENED_TRIPS = 8
 
 
+@dataclass
 class Reducer:
-    def __init__(
-        self,
-        evaluator: Evaluator,
-        sweeper: Sweeper,
-        forms: Forms,
-        panel: Panel | None,
-        kept: KeptRow | None,
-        next_row: NextRow | None,
-    ) -> None:
-        self.evaluator, self.sweeper, self.forms, self.panel = evaluator, sweeper, forms, panel
-        self.kept, self.next_row = kept, next_row
-        self._levels: dict[tuple[ir.Expr, frozenset[ir.Axis]], dict[ir.Reduce, int]] = {}
+    """Serves one tile, whose `outputs` it is given, or the fills before it."""
+
+    evaluator: Evaluator
+    forms: Forms
+    plan: Plan
+    buffers: Buffers
+    frame: Frame
+    sweeper: Sweeper
+    outputs: Sequence[Element] = ()
+    _levels: dict[object, dict[ir.Reduce, int]] = field(default_factory=dict)
 
     def prepare(self, roots: Sequence[ir.Expr], points: Sequence[Point]) -> list[Value]:
         """Computes the reductions under `roots` that need no axis beyond those of the points."""
-        levels = self._ready(roots, frozenset(points[0]))
+        held = frozenset(v for v, box in self.evaluator.boxes.items() if box.holds(points[0]))
+        levels = self._ready(roots, frozenset(points[0]), held)
         batches: dict[object, dict[object, tuple[ir.Reduce, Point]]] = {}
         for node in sorted(levels, key=levels.__getitem__):
             jobs = batches.setdefault((levels[node], frozenset(node.over)), {})
@@ -60,26 +64,34 @@ class Reducer:
         return [v for jobs in batches.values() if jobs for v in Batch(self, [*jobs.values()]).run()]
 
     def sweep(
-        self, sweeps: Sequence[SpanSchedule], leaf: Leaf, looper: Looper, state: State
+        self,
+        sweeps: Sequence[SpanSchedule],
+        leaf: Leaf,
+        looper: Looper,
+        state: State,
+        needed: Mapping[Dim, Needed | None] | None = None,
     ) -> State:
-        if self.next_row and self.sweeper.team.size == 1 and any(each.simd for each in sweeps):
-            leaf = prefetching(leaf, self.evaluator, self.sweeper.origin, self.next_row)
-        return self.sweeper.run(sweeps, leaf, looper, state)
+        row = self.plan.prefetched
+        if row and self.outputs and self.plan.team == 1 and any(each.simd for each in sweeps):
+            leaf = prefetching(leaf, self.evaluator, self.sweeper.origin, row)
+        return self.sweeper.run(sweeps, leaf, looper, state, needed)
 
-    def _ready(self, roots: Sequence[ir.Expr], bound: frozenset[ir.Axis]) -> dict[ir.Reduce, int]:
+    def _ready(
+        self, roots: Sequence[ir.Expr], bound: frozenset[object], held: frozenset[ir.Expr]
+    ) -> dict[ir.Reduce, int]:
         """Those reductions, each with a level above the levels of those that it needs."""
         levels: dict[ir.Reduce, int] = {}
         for root in roots:
-            if (root, bound) not in self._levels:
+            if (root, bound, held) not in self._levels:
                 found: dict[ir.Reduce, int] = {}
-                for node in ir.walk([root], lambda node: not isinstance(node, ir.Reduce)):
-                    if isinstance(node, ir.Reduce):
-                        inner = self._ready(node.operands, bound.difference(node.over))
+                for node in ir.walk([root], lambda n: not (isinstance(n, ir.Reduce) or n in held)):
+                    if isinstance(node, ir.Reduce) and node not in held:
+                        inner = self._ready(node.operands, bound.difference(node.over), held)
                         found |= inner
                         if bound.issuperset(node.axes):
                             found[node] = 1 + max(inner.values(), default=0)
-                self._levels[root, bound] = found
-            levels |= self._levels[root, bound]
+                self._levels[root, bound, held] = found
+            levels |= self._levels[root, bound, held]
         return levels
 
 
@@ -90,23 +102,22 @@ class Batch:
         self._reducer = reducer
         self._evaluator, self._code = reducer.evaluator, reducer.evaluator.code
         self._nodes = list(dict.fromkeys(node for node, _ in jobs))
-        totals = {n: Total(self._evaluator, reducer.forms, n, _CHAIN) for n in self._nodes}
-        self._jobs = [(totals[node], point) for node, point in jobs]
-        self._totals = list(totals.values())
         over = self._nodes[0].over
         self._sweeps = reducer.sweeper.of(over)
+        totals = {n: Total(self._evaluator, reducer.forms, n, self._sweeps) for n in self._nodes}
+        self._jobs = [(totals[node], point) for node, point in jobs]
+        self._totals = list(totals.values())
         self._width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
-        self._units = {span: Affine() for span in over if span.extent == 1}
-        kept = reducer.kept
-        self._kept = kept if kept and kept.reduction in self._nodes else None
+        self._units: Point = {span: Affine() for span in over if span.extent == 1}
+        #: The boxes that it fills on its way.
+        self._passing: list[Box] = []
         self.identity = [value for total, _ in self._jobs for value in total.identity]
 
     def run(self) -> list[Value]:
         code, team = self._code, self._reducer.sweeper.team
-        state = self._reducer.sweep(self._sweeps, self.leaf, self._loop, None)
-        state = [v for total, parts in self._by_job(state) for v in total.closed(parts or [])]
-        if self._kept:
-            code.build.fence()
+        state = [
+            v for total, parts in self._by_job(self._swept()) for v in total.closed(parts or [])
+        ]
         width = self._width
         while width > 1:
             whole = [code.math.splat(value, width) for value in state]
@@ -122,7 +133,7 @@ class Batch:
                 for part in range(len(total.identity))
             ]
             for round in team.rounds(ordered=False):
-                if (row := self._reducer.next_row) and not round.shuffled:
+                if (row := self._reducer.plan.prefetched) and not round.shuffled:
                     # After its own loads, and before it waits for those of the slowest member.
                     code.build.keep(state)
                     memory = self._evaluator.memories[row.access.buffer]
@@ -132,6 +143,35 @@ class Batch:
                 state = functools.reduce(self._joined, [peer.values for peer in peers])
         self.provide(state)
         return state
+
+    def _swept(self) -> State:
+        reducer, buffers = self._reducer, self._reducer.buffers
+        self._passing = buffers.passing(self._nodes, reducer.frame, reducer.outputs)
+        needed = {sweep.dim: self._needed(sweep) for sweep in self._sweeps}
+        if any(sweep.staged for sweep in self._sweeps):
+            (sweep,) = self._sweeps
+            stages = Stages(buffers, buffers.staged(self._nodes), reducer.frame, reducer.prepare)
+            return stages.run(reducer.sweeper, sweep, self.leaf, self._loop, needed[sweep.dim])
+        state = reducer.sweep(self._sweeps, self.leaf, self._loop, None, needed)
+        if self._passing:
+            buffers.publish()
+            self._evaluator.boxes |= {box.placement.value: box for box in self._passing}
+        return state
+
+    def _needed(self, sweep: SpanSchedule) -> Needed | None:
+        """A loop with barriers in it makes the same trips in all of a work-group."""
+        reducer, plan = self._reducer, self._reducer.plan
+        if sweep.trips < _SHORTENED_TRIPS or sweep.apart or sweep.realigned or self._passing:
+            return None
+        beneath = ir.walk(value for node in self._nodes for value in node.values)
+        if plan.team > 1 and any(isinstance(node, ir.Reduce) for node in beneath):
+            return None
+        jobs = [(total.node, point) for total, point in self._jobs]
+        if sweep.staged and plan.shared:
+            units: Point = {axis: Affine() for axis in plan.loop.axes if axis.extent == 1}
+            point = units | anywhere(self._code, plan.tilings, reducer.frame)
+            jobs = [(node, point) for node in self._nodes]
+        return needed_trips(self._evaluator, reducer.forms, sweep, jobs)
 
     def provide(self, state: list[Value]) -> None:
         for (_, point), (total, parts) in zip(self._jobs, self._by_job(state), strict=True):
@@ -177,9 +217,6 @@ class Batch:
         elements = crossed(self._code, [flattened(steps) for steps in chosen])
         steps = [self._units | element.point for element in elements]
         points = [[point | step for _, point in self._jobs] for step in steps]
-        if panel := self._reducer.panel:
-            for point in itertools.chain.from_iterable(points):
-                panel.provide(point)
         for total in self._totals:
             own = [place for place, (other, _) in enumerate(self._jobs) if other is total]
             self._reducer.prepare(total.node.values, [row[n] for row in points for n in own])
@@ -187,8 +224,9 @@ class Batch:
             [t.term(self._evaluator, p, e.mask) for (t, _), p in zip(self._jobs, row, strict=True)]
             for e, row in zip(elements, points, strict=True)
         ]
-        if self._kept:
-            self._kept.fill(row[0] for row in points)
+        for box in self._passing:
+            own_steps = [Element(p, e.mask) for p, e in zip(steps, elements, strict=True)]
+            self._reducer.buffers.pass_on(box, self._reducer.outputs, own_steps)
         shape = [sum(map(len, steps)) for steps in chosen]
         jobs = zip(self._by_job(state), zip(*terms, strict=True), strict=True)
         return [value for (total, parts), own in jobs for value in total.added(parts, own, shape)]

@@ -2,47 +2,65 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import updated_buffers
 from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.bins import Bins
 from tilecl.dsl.lowering.code import Value
-from tilecl.dsl.lowering.evaluation import Point
+from tilecl.dsl.lowering.points import Element, Point, crossed
 from tilecl.dsl.lowering.reductions import Reducer
 from tilecl.dsl.lowering.sweeps import (
     Accumulator,
-    Element,
     State,
     Step,
     Trip,
     Trips,
     accurate_block,
     carrying,
-    crossed,
     flattened,
     in_blocks,
 )
 
 
-def write_stores(loop: ir.Loop, reducer: Reducer, outputs: Sequence[Element]) -> None:
+def write_stores(reducer: Reducer, bins: Mapping[ir.Buffer, Bins]) -> None:
+    loop, outputs = reducer.plan.loop, reducer.outputs
     in_place = bool(updated_buffers(loop))
+    if reducer.plan.guarded:
+        _guard_loads(reducer)
     roots = [node for store in loop.stores for node in store.operands]
     results = reducer.prepare(roots, [output.point for output in outputs])
     if in_place:
         reducer.evaluator.code.build.keep(results)
     for spans in dict.fromkeys(frozenset(store.spans) for store in loop.stores):
         stores = [store for store in loop.stores if frozenset(store.spans) == spans]
-        _Stores(stores, reducer, outputs, in_place).run()
+        _Stores(stores, reducer, bins, in_place).run()
+
+
+def _guard_loads(reducer: Reducer) -> None:
+    """An output that does not count is another work-item's, which may be updating it."""
+    evaluator, loop = reducer.evaluator, reducer.plan.loop
+    updated = updated_buffers(loop)
+    loads = [n for n in loop.nodes if isinstance(n, ir.Load) and n.buffer in updated]
+    for node, output in itertools.product(loads, reducer.outputs):
+        indices = [evaluator.index(index, output.point) for index in node.indices]
+        memory = evaluator.memories[node.buffer]
+        value = evaluator.code.memory.load_if(memory, indices, output.mask)
+        evaluator.provide(node, output.point, value)
 
 
 class _Stores:
     """Stores along the same spans. The state is each scan's sum so far, at each output."""
 
     def __init__(
-        self, stores: list[ir.Store], reducer: Reducer, outputs: Sequence[Element], in_place: bool
+        self,
+        stores: list[ir.Store],
+        reducer: Reducer,
+        bins: Mapping[ir.Buffer, Bins],
+        in_place: bool,
     ) -> None:
-        self._stores, self._reducer, self._in_place = stores, reducer, in_place
+        self._stores, self._reducer, self._bins, self._in_place = stores, reducer, bins, in_place
         self._evaluator, self._code = reducer.evaluator, reducer.evaluator.code
         self._roots = [node for store in stores for node in store.operands]
         self._sweeps = reducer.sweeper.of(stores[0].spans)
@@ -53,7 +71,7 @@ class _Stores:
             if self._shared
             else self._code.forms.below(reducer.sweeper.team.member, 1),
         )
-        self._outputs = crossed(self._code, [outputs, [first]])
+        self._outputs = crossed(self._code, [reducer.outputs, [first]])
         self._scans = {
             node: list(
                 {self._evaluator.key(node, o.point): o.point for o in self._outputs}.values()
@@ -96,8 +114,6 @@ class _Stores:
     def _leaf(self, chosen: list[list[Step]], state: State) -> State:
         code, evaluator = self._code, self._evaluator
         elements = crossed(code, [self._outputs, *(flattened(steps) for steps in chosen)])
-        if self._reducer.kept and chosen:
-            self._reducer.kept.provide(element.point for element in elements)
         self._reducer.prepare(self._roots, [element.point for element in elements])
         before = ((self._bases.get(n), value) for n, value in enumerate(state or []))
         steps = chosen[0] if chosen else [[Element({}, code.true)]]
@@ -123,9 +139,11 @@ class _Stores:
                 # A member with nothing to store has read an element that another will write.
                 code.build.barrier(updating=True)
         for store, forms, value, mask in writes:
-            code.memory.store_element(
-                evaluator.memories[store.buffer], forms, value, mask, store.combine
-            )
+            if store.buffer in self._bins:
+                self._bins[store.buffer].scatter(forms, value, mask)
+            else:
+                memory = evaluator.memories[store.buffer]
+                code.memory.store_element(memory, forms, value, mask, store.combine)
         return after
 
     def _value(self, store: ir.Store, point: Point) -> Value:

@@ -1,84 +1,67 @@
-"""A strip: the partial results of all of a work-item's turns, so that it reads rows in order."""
+"""Strips: reductions whose accumulators lie in boxes, with the serial loop inside their own."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import TypeAlias
 
 from tilecl.dsl import ir
-from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.lowering.code import Memory, Value
+from tilecl.dsl.lowering.boxes import Box
+from tilecl.dsl.lowering.code import Value
+from tilecl.dsl.lowering.points import Element, Point
 from tilecl.dsl.lowering.reductions import Batch, Reducer
-from tilecl.dsl.lowering.sweeps import Accumulator, Element, State, Step, Trip, Trips
+from tilecl.dsl.lowering.sweeps import State, Step, Trip, Trips, carrying
+from tilecl.dsl.schedule.placement import Placement
 
-#: A turn's number, and its outputs.
-Turn: TypeAlias = tuple[Affine, Sequence[Element]]
-#: Opens the serial loop.
-Turns: TypeAlias = Callable[[], AbstractContextManager[Turn]]
+#: Opens the serial loop, and gives the outputs of a step.
+Serially: TypeAlias = Callable[[], AbstractContextManager[Sequence[Element]]]
 
 
 class Strip:
-    """The serial loop runs inside the spans' loops, and each accumulator is an array over it."""
+    """Reductions over the same spans. They read a few rows at a time, each in order."""
 
-    def __init__(self, reducer: Reducer, nodes: Sequence[ir.Reduce], length: int) -> None:
-        self._reducer, self._nodes, self._length = reducer, nodes, length
-        self._code = reducer.evaluator.code
+    def __init__(self, reducer: Reducer, placements: Sequence[Placement]) -> None:
+        self._reducer, self._code = reducer, reducer.evaluator.code
+        self._boxes = {
+            each.value: [
+                Box(self._code, each, reducer.frame, part=part) for part in range(len(each.parts))
+            ]
+            for each in placements
+            if isinstance(each.value, ir.Reduce)
+        }
 
-    def fill(self, turns: Turns) -> None:
+    def fill(self, serially: Serially) -> None:
         def leaf(chosen: list[list[Step]], state: State) -> State:
-            with turns() as (number, outputs):
-                batch = self._batch(outputs)
-                self._write(number, batch, batch.leaf(chosen, self._read(number, batch)))
+            with serially() as outputs:
+                jobs = self._jobs(outputs)
+                self._write(jobs, Batch(self._reducer, jobs).leaf(chosen, self._read(jobs)))
             return state
 
-        with turns() as (number, outputs):
-            batch = self._batch(outputs)
-            self._write(number, batch, batch.identity)
+        def loop(trips: Trips, trip: Trip, state: State) -> State:
+            return carrying(self._code, trips, [], trip, [])
+
+        with serially() as outputs:
+            jobs = self._jobs(outputs)
+            self._write(jobs, Batch(self._reducer, jobs).identity)
         sweeper = self._reducer.sweeper
-        sweeper.run(sweeper.sweeps, leaf, self._loop, None)
+        sweeper.run(sweeper.of(jobs[0][0].over), leaf, loop, None)
 
-    def provide(self, turn: Turn) -> None:
-        number, outputs = turn
-        batch = self._batch(outputs)
-        batch.provide(self._read(number, batch))
+    def provide(self, outputs: Sequence[Element]) -> None:
+        jobs = self._jobs(outputs)
+        if all(self._boxes[node][0].holds(point) for node, point in jobs):
+            Batch(self._reducer, jobs).provide(self._read(jobs))
 
-    def _batch(self, outputs: Sequence[Element]) -> Batch:
-        key = self._reducer.evaluator.key
-        jobs = {key(node, o.point): (node, o.point) for node in self._nodes for o in outputs}
-        return Batch(self._reducer, [*jobs.values()])
+    def _jobs(self, outputs: Sequence[Element]) -> list[tuple[ir.Reduce, Point]]:
+        return [(node, output.point) for node in self._boxes for output in outputs]
 
-    def _loop(self, trips: Trips, trip: Trip, state: State) -> State:
-        code = self._code
-        with code.build.loop(
-            trips.name, code.forms.index(trips.start), code.forms.index(trips.stop)
-        ) as index:
-            return trip(code.forms.form(index), state)
-
-    def _slots(self, number: Affine, batch: Batch) -> list[tuple[Accumulator, Memory, Affine]]:
-        code = self._code
-        return [
-            (
-                kind,
-                code.memory.local(
-                    (self, place), "strip", kind.container, self._length * kind.width
-                ),
-                number * kind.width + (code.forms.lane(kind.width) if kind.width > 1 else 0),
-            )
-            for place, kind in enumerate(batch.kinds())
-        ]
-
-    def _read(self, number: Affine, batch: Batch) -> list[Value]:
-        code = self._code
-        code.build.fence()
-        state = []
-        for kind, memory, address in self._slots(number, batch):
-            value = code.memory.load(memory, address, kind.container)
-            state.append(code.build.pinned("acc", value, kind.bounds) if kind.bounds else value)
+    def _read(self, jobs: Sequence[tuple[ir.Reduce, Point]]) -> list[Value]:
+        lanes = self._reducer.evaluator.lanes
+        self._code.build.fence()
+        state = [box.read(p, lanes(node, p)) for node, p in jobs for box in self._boxes[node]]
         # A part's new value may be stored before another part has used its old one.
-        code.build.keep(state)
+        self._code.build.keep(state)
         return state
 
-    def _write(self, number: Affine, batch: Batch, state: State) -> None:
-        assert state
-        code = self._code
-        for (kind, memory, address), value in zip(self._slots(number, batch), state, strict=True):
-            code.memory.store(memory, address, kind.holding(code, value), code.true)
+    def _write(self, jobs: Sequence[tuple[ir.Reduce, Point]], state: State) -> None:
+        places = [(box, point) for node, point in jobs for box in self._boxes[node]]
+        for (box, point), value in zip(places, state or [], strict=True):
+            box.write(Element(point, self._code.true), value)

@@ -1,9 +1,8 @@
 """Running through spans: loops outside, unrolled steps inside, and what is left over after."""
 
-import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 from tilecl.dsl import ir
@@ -14,21 +13,14 @@ from tilecl.dsl.analysis.ranges import Range
 from tilecl.dsl.lowering.arithmetic import container
 from tilecl.dsl.lowering.code import Assign, Value
 from tilecl.dsl.lowering.emitter import Emitter
-from tilecl.dsl.lowering.evaluation import Point
+from tilecl.dsl.lowering.points import Element, Point, inwards, overhang, point_at
 from tilecl.dsl.lowering.teams import Team
-from tilecl.dsl.schedule.plan import SHORT_LOOP, SpanSchedule, ceil_div
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.tiling import SHORT_LOOP, SpanSchedule, ceil_div
 
 #: A float accumulator takes this many trips, and is then added to one of the level above. So the
 #: error of a sum grows with the logarithm of its length.
 _BLOCK = SHORT_LOOP // 2
-
-
-@dataclass(frozen=True)
-class Element:
-    """A point that is always in range, and whether it counts."""
-
-    point: Point
-    mask: Value
 
 
 @dataclass(frozen=True)
@@ -56,6 +48,8 @@ class Trips:
     stop: Affine
     most: int
     terms: int = 1
+    #: The first trip that matters, and the one after the last. The others may be left out.
+    needed: tuple[Affine, Affine] | None = None
 
 
 #: Neighbouring elements that a work-item takes together.
@@ -82,7 +76,12 @@ class Sweeper:
         return [sweep for sweep in self.sweeps if sweep.dim.axes[0] in spans]
 
     def run(
-        self, sweeps: Sequence[SpanSchedule], leaf: Leaf, looper: Looper, state: State
+        self,
+        sweeps: Sequence[SpanSchedule],
+        leaf: Leaf,
+        looper: Looper,
+        state: State,
+        needed: Mapping[Dim, tuple[Affine, Affine] | None] | None = None,
     ) -> State:
         def nest(chosen: list[list[Step]], state: State) -> State:
             if len(chosen) == len(sweeps):
@@ -91,23 +90,48 @@ class Sweeper:
 
             def trip(number: Affine, state: State) -> State:
                 first, gap = (number, sweep.trips) if sweep.apart else (number * sweep.unroll, 1)
-                steps = [self._step(sweep, first + n * gap) for n in range(sweep.unroll)]
+                numbers = [first + n * gap for n in range(sweep.unroll)]
+                steps = [self._step(sweep, each, placed=sweep.parts > 1) for each in numbers]
                 return nest([*chosen, steps], state)
 
             if sweep.trips:
-                share = sweep.trips_per_part
-                start = self.part * share if sweep.parts > 1 else Affine()
-                stop = affine.minimum(start + share, sweep.trips)
                 inner = (each.dim.extent for each in sweeps[len(chosen) + 1 :])
                 terms = math.prod([*(len(flattened(steps)) for steps in chosen), *inner])
                 terms *= sweep.unroll * (1 if sweep.simd else sweep.width)
-                state = looper(Trips(sweep.dim.name, start, stop, share, terms), trip, state)
+                trips = replace(
+                    self.trips(sweep), terms=terms, needed=(needed or {}).get(sweep.dim)
+                )
+                state = looper(trips, trip, state)
             rest = self._rest(sweep)
             return nest([*chosen, rest], state) if rest else state
 
         return nest([], state)
 
-    def _step(self, sweep: SpanSchedule, number: Affine, mask: Value | None = None) -> Step:
+    def trips(self, sweep: SpanSchedule) -> Trips:
+        """Those of this tile's part."""
+        share = sweep.trips_per_part
+        start = self.part * share if sweep.parts > 1 else Affine()
+        return Trips(sweep.dim.name, start, affine.minimum(start + share, sweep.trips), share)
+
+    def stage(self, sweep: SpanSchedule, trip: Affine) -> list[Step]:
+        """The steps of a staged trip. Those that a shift repeats do not count."""
+        dim, forms = sweep.dim, self.code.forms
+        start = inwards(trip, sweep.stride, sweep.stride, dim.extent)
+        count, unit = overhang(trip, sweep.stride, dim.extent)
+        member = self.team.member if sweep.team > 1 else Affine()
+        offsets = [member + number * sweep.team for number in range(sweep.unroll)]
+        steps = [
+            Element(
+                point_at(dim, start + n) | {dim: start + n}, forms.nonnegative(n - count * unit)
+            )
+            for n in offsets
+        ]
+        return [[step] for step in steps if step.mask.high]
+
+    def _step(
+        self, sweep: SpanSchedule, number: Affine, mask: Value | None = None, placed: bool = False
+    ) -> Step:
+        """With `placed`, it lies within the boxes that hold this tile's part."""
         vector = number * sweep.team + (self.team.member if sweep.team > 1 else 0)
         vectors = sweep.vectors
         mask = self.code.math.all([mask or self.code.true, self.code.forms.below(vector, vectors)])
@@ -116,9 +140,9 @@ class Sweeper:
             # The head again, in a form that cancels the row's start in an address.
             start = self.row_start(sweep.realigned)
             first += -(-start // sweep.alignment) * sweep.alignment - start
-        if sweep.simd:
-            return [Element(sweep.dim.bind(first + self.code.forms.lane(sweep.width)), mask)]
-        return [Element(sweep.dim.bind(first + lane), mask) for lane in range(sweep.width)]
+        lanes = [self.code.forms.lane(sweep.width)] if sweep.simd else range(sweep.width)
+        dim, indices = sweep.dim, [first + lane for lane in lanes]
+        return [Element(point_at(dim, n) | ({dim: n} if placed else {}), mask) for n in indices]
 
     def _rest(self, sweep: SpanSchedule) -> list[Step]:
         """The steps after the last trip. They are the last part's."""
@@ -135,7 +159,7 @@ class Sweeper:
             lane = code.forms.lane(sweep.width)
             new = code.forms.nonnegative(lane - (sweep.width - odd))
             mask = code.math.all([mine, code.forms.below(member, 1), new])
-            return [*steps, [Element(sweep.dim.bind(lane + (extent - sweep.width)), mask)]]
+            return [*steps, [Element(point_at(sweep.dim, lane + (extent - sweep.width)), mask)]]
         for first in range(0, odd, sweep.team):
             number = affine.minimum(member + first, odd - 1)
             index = number + (extent - odd)
@@ -147,22 +171,12 @@ class Sweeper:
                     code.math.where(after, code.forms.index(index), code.forms.index(number))
                 )
             mask = code.math.all([mine, code.forms.below(member + first, odd)])
-            steps.append([Element(sweep.dim.bind(index), mask)])
+            steps.append([Element(point_at(sweep.dim, index), mask)])
         return steps
 
     def row_start(self, access: Access) -> Affine:
         strides = [(self.origin[a], n) for a, n in access.strides.items() if not a.span]
         return affine.total(strides) + access.start
-
-
-def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element]:
-    """Each choice of one element from every factor, in row-major order."""
-    elements = []
-    for choice in itertools.product(*factors):
-        point = {axis: index for element in choice for axis, index in element.point.items()}
-        masks = [element.mask for element in choice if element.mask is not code.true]
-        elements.append(Element(point, code.math.all(masks)))
-    return elements
 
 
 def flattened(steps: Sequence[Step]) -> list[Element]:
@@ -185,7 +199,7 @@ def in_blocks(
     def block(number: Affine, state: State) -> State:
         first = trips.start + number * size
         stop = affine.minimum(first + size, trips.stop)
-        return inner(Trips(trips.name, first, stop, size, trips.terms), trip, state)
+        return inner(replace(trips, start=first, stop=stop, most=size), trip, state)
 
     count = ceil_div(trips.most, size)
     blocks = Trips(f"{trips.name}_block", Affine(), Affine(count), count, size * trips.terms)
@@ -203,7 +217,12 @@ def carrying(
     def read() -> list[Value]:
         return [code.build.read(v, kind.bounds) for v, kind in zip(variables, kinds, strict=True)]
 
-    start, stop = code.forms.index(trips.start), code.forms.index(trips.stop)
+    first, end = trips.start, trips.stop
+    if trips.needed:
+        first, end = affine.maximum(first, trips.needed[0]), affine.minimum(end, trips.needed[1])
+    start, stop = code.forms.index(first), code.forms.index(end)
+    if start.low >= stop.high:
+        return read()
     with code.build.loop(trips.name, start, stop) as index:
         results = trip(code.forms.form(index), read()) or []
         results = [kind.holding(code, value) for kind, value in zip(kinds, results, strict=True)]

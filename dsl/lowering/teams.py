@@ -8,7 +8,6 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Shuffle, Value
 from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.schedule.knobs import powers_of_two
-from tilecl.dsl.schedule.plan import WARP
 
 #: Partial results that each member reads in one round through local memory.
 _RADIX = 8
@@ -41,7 +40,8 @@ class Team:
     item: Affine
     #: Work-items from one member to the next.
     stride: int
-    shuffles: bool
+    #: Work-items that can read each other's registers.
+    warp: int
 
     @property
     def member(self) -> Affine:
@@ -49,14 +49,14 @@ class Team:
 
     def rounds(self, ordered: bool) -> Iterator[Round]:
         """After these, each member has met all the others. If `ordered`, the nearest came first."""
-        stride, end = self.stride, self.stride * self.size
-        shuffles = self.shuffles and (self.item.high + 1) % WARP == 0
+        stride, end, warp = self.stride, self.stride * self.size, self.warp
+        shuffles = warp > 1 and (self.item.high + 1) % warp == 0
         while stride < end:
-            shuffled = shuffles and stride < WARP
-            if shuffles and not (shuffled or ordered) and self.stride == 1 and end > WARP * _RADIX:
+            shuffled = shuffles and stride < warp
+            if shuffles and not (shuffled or ordered) and self.stride == 1 and end > warp * _RADIX:
                 # So many warps would need a second round through local memory, and two barriers.
-                yield Round(WARP, end // WARP, shuffled=False, turned=True)
-                yield from (Round(n, 2, shuffled=True) for n in powers_of_two(end // WARP // 2))
+                yield Round(warp, end // warp, shuffled=False, turned=True)
+                yield from (Round(n, 2, shuffled=True) for n in powers_of_two(end // warp // 2))
                 return
             radix = 2 if shuffled else min(end // stride, _RADIX)
             yield Round(stride, radix, shuffled)

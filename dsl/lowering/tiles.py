@@ -4,40 +4,52 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from math import gcd
-from typing import TypeAlias
+from typing import Protocol, TypeAlias
 
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.boxes import Frame
 from tilecl.dsl.lowering.code import Block, Query, Value
 from tilecl.dsl.lowering.emitter import Emitter
-from tilecl.dsl.lowering.evaluation import Point
-from tilecl.dsl.lowering.panels import Panel
-from tilecl.dsl.lowering.strips import Strip, Turn
-from tilecl.dsl.lowering.sweeps import Element, crossed
-from tilecl.dsl.lowering.teams import Team
-from tilecl.dsl.schedule.plan import Plan, SpanSchedule, Tiling, ceil_div
+from tilecl.dsl.lowering.points import Element, Point, crossed, overhang, point_at, start_of
+from tilecl.dsl.lowering.strips import Serially
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.plan import Plan
+from tilecl.dsl.schedule.tiling import SpanSchedule, Tiling, ceil_div
 
-#: Writes the code for some outputs, given how to sweep each span.
-Body: TypeAlias = Callable[[Sequence[Element], Sequence[SpanSchedule]], None]
 _Checking: TypeAlias = Callable[[], AbstractContextManager[list[Affine]]]
 
 
-def start_of(tiling: Tiling, tile: Affine) -> Affine:
-    """A tile's first index. A last tile that would stick out is shifted inwards."""
-    unit = gcd(tiling.size, tiling.dim.extent)
-    last = (tiling.dim.extent - tiling.size) // unit
-    return affine.minimum(tile * (tiling.size // unit), last) * unit
+class Work(Protocol):
+    """What is done at each level of a launch."""
+
+    def group(self, frame: Frame, serially: Serially) -> AbstractContextManager[None]:
+        """Around all the tiles of a work-group."""
+
+    def tile(self, frame: Frame) -> AbstractContextManager[None]:
+        """Around each serial step."""
+
+    def body(
+        self, frame: Frame, outputs: Sequence[Element], sweeps: Sequence[SpanSchedule]
+    ) -> None:
+        """Writes the code for some outputs, given how to sweep each span."""
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A work-item's tile in one serial step, its first slot, and whether it counts."""
+
+    frame: Frame
+    tiles: dict[Tiling, Affine]
+    slots: dict[Tiling, Affine]
+    live: Value
 
 
 @dataclass(frozen=True)
 class Tiles:
     code: Emitter
     plan: Plan
-    ptx: bool
-    panel: Panel | None
-    #: Makes a work-item's strip, from the indices that all its turns share.
-    strip: Callable[[Point], Strip] | None
+    work: Work
 
     def query(self, function: str, axis: int, count: int) -> Affine:
         value = self.code.build.value(Query(function, axis), "int32", 1, (), (0, count - 1))
@@ -49,37 +61,34 @@ class Tiles:
     def group_id(self, axis: int) -> Affine:
         return self.query("get_group_id", axis, self.plan.groups[axis])
 
-    @property
-    def team(self) -> Team:
-        stride = 1 if self.plan.team_adjacent else self.plan.group[0]
-        return Team(self.code, self.plan.team, self.local_id(0), stride, self.ptx)
-
-    def run(self, body: Body) -> None:
+    def run(self) -> None:
         code, plan = self.code, self.plan
+        if plan.shared:
+            self._group([self.group_id(axis) for axis in range(len(plan.grid))], code.true)
+            return
         ids = [self._id(axis) for axis in range(len(plan.grid))]
-        live = code.math.all(
-            [code.forms.below(*pair) for pair in zip(ids, plan.items, strict=True)]
-        )
+        pairs = list(zip(ids, plan.items, strict=True))
+        live = code.math.all([code.forms.below(*pair) for pair in pairs])
         if plan.cooperative:
             # Spare work-items must reach the barriers: they repeat a tile, and store nothing.
-            self._items(
-                [affine.minimum(i, n - 1) for i, n in zip(ids, plan.items, strict=True)], live, body
-            )
+            self._group([affine.minimum(i, n - 1) for i, n in pairs], live)
             return
         with code.build.branch() as block:
-            ids = [
-                self._narrowed("item", i, 0, n - 1) for i, n in zip(ids, plan.items, strict=True)
-            ]
-            self._items(ids, code.true, body)
+            self._group([self._narrowed("item", i, 0, n - 1) for i, n in pairs], code.true)
         code.build.choose(live, block)
 
     def _id(self, axis: int) -> Affine:
         plan = self.plan
         if not plan.cooperative and plan.global_size[axis] < 1 << 31:
             return self.query("get_global_id", axis, plan.global_size[axis])
-        local, size = self.local_id(axis), plan.group[axis]
-        row = local // plan.team if plan.team_adjacent else local % size
-        return self.group_id(axis) * size + row
+        return self.group_id(axis) * plan.group[axis] + self._row(axis)
+
+    def _row(self, axis: int) -> Affine:
+        """The place of a work-item's tile in its work-group. Teams lie along the first axis."""
+        plan, local = self.plan, self.local_id(axis)
+        if axis:
+            return local
+        return local // plan.team if plan.team_adjacent else local % plan.group[0]
 
     def _narrowed(self, hint: str, form: Affine, low: int, high: int) -> Affine:
         """The same number, inside a branch where it is known to lie from `low` to `high`."""
@@ -90,104 +99,95 @@ class Tiles:
             self.code.build.pinned(hint, self.code.forms.index(form), bounds)
         )
 
-    def _items(self, ids: Sequence[Affine], live: Value, body: Body) -> None:
-        items: dict[Tiling, Affine] = {}
-        for rest, tilings in zip(ids, self.plan.grid, strict=True):
+    def _group(self, ids: Sequence[Affine], live: Value) -> None:
+        """`ids` count work-groups where they share placements, and else work-items."""
+        plan = self.plan
+        first: dict[Dim, Affine] = {}
+        for rest, tilings in zip(ids, plan.grid, strict=True):
             for tiling in tilings[::-1]:
-                rest, items[tiling] = divmod(rest, tiling.items)
-        if self.panel:
-            self.panel.fill(self._shared(items, live))
-        strip = self.strip(self._shared(items, live)[0].point) if self.strip else None
-        if strip:
-            strip.fill(lambda: self._turns(items, live))
-        with self._tiles(items, live) as (tiles, live):
-            if strip:
-                strip.provide(self._turn(items, tiles, live))
-            self._tile(tiles, live, body)
+                rest, number = divmod(rest, ceil_div(tiling.items, tiling.abreast))
+                first[tiling.dim] = number * (tiling.serial * tiling.abreast)
+        part = self.code.forms.named("part", first[Dim((plan.part,))]) if plan.part else Affine()
+        worker = Affine()
+        for axis in range(len(plan.grid))[::-1]:
+            worker = worker * plan.local_size[axis] + self.local_id(axis)
+        frame = Frame(first, first, part, worker)
 
-    def _shared(self, items: dict[Tiling, Affine], live: Value) -> list[Element]:
-        """A work-item's outputs, without the dimension along which it takes turns."""
-        fixed = {
-            t: self.code.forms.named(_hint(t), items[t]) for t in self.plan.tilings if t.serial == 1
-        }
-        return self._outputs(fixed, self._starts(fixed), live)
+        @contextmanager
+        def serially() -> Iterator[Sequence[Element]]:
+            with self._steps(frame, live) as step:
+                yield self._outputs(step, self._starts(step.tiles))
+
+        with (
+            self.work.group(frame, serially),
+            self._steps(frame, live) as step,
+            self.work.tile(step.frame),
+        ):
+            self._tile(step)
 
     @contextmanager
-    def _tiles(
-        self, items: dict[Tiling, Affine], live: Value
-    ) -> Iterator[tuple[dict[Tiling, Affine], Value]]:
-        code = self.code
-        tiles: dict[Tiling, Affine] = {}
+    def _steps(self, frame: Frame, live: Value) -> Iterator[_Step]:
+        code, plan = self.code, self.plan
+        current, tiles, slots = {}, {}, {}
         with ExitStack() as loops:
-            for tiling, item in items.items():
-                tile, counts = loops.enter_context(self._serial(tiling, item))
-                tiles[tiling], live = (
-                    code.forms.named(_hint(tiling), tile),
-                    code.math.all([live, counts]),
-                )
-            yield {tiling: tiles[tiling] for tiling in self.plan.tilings}, live
+            for axis, tiling in ((n, t) for n, each in enumerate(plan.grid) for t in each[::-1]):
+                first = frame.first[tiling.dim]
+                current[tiling.dim] = tile = loops.enter_context(self._serial(tiling, first))
+                tile += self._row(axis) if tiling.abreast > 1 else 0
+                slots[tiling] = (tile - first) * tiling.size
+                if plan.shared or (plan.cooperative and tiling.serial > 1):
+                    live = code.math.all([live, code.forms.below(tile, tiling.tiles)])
+                    tile = affine.minimum(tile, tiling.tiles - 1)
+                tiles[tiling] = code.forms.named(_hint(tiling), tile)
+            tiles = {tiling: tiles[tiling] for tiling in plan.tilings}
+            yield _Step(replace(frame, current=current), tiles, slots, live)
 
     @contextmanager
-    def _turns(self, items: dict[Tiling, Affine], live: Value) -> Iterator[Turn]:
-        with self._tiles(items, live) as (tiles, counts):
-            yield self._turn(items, tiles, counts)
-
-    def _turn(self, items: dict[Tiling, Affine], tiles: dict[Tiling, Affine], live: Value) -> Turn:
-        serial = next(tiling for tiling in tiles if tiling.serial > 1)
-        number = tiles[serial] - items[serial] * serial.serial
-        outputs = self._outputs(tiles, self._starts(tiles), live)
-        return self._narrowed("turn", number, 0, serial.serial - 1), outputs
-
-    @contextmanager
-    def _serial(self, tiling: Tiling, item: Affine) -> Iterator[tuple[Affine, Value]]:
-        """Each tile that a work-item takes along a dimension, and whether it counts."""
-        code, first = self.code, item * tiling.serial
-        if tiling.serial == 1:
-            yield item, code.true
-        elif self.plan.cooperative:
-            with code.build.loop(
-                "turn", code.math.integer(0), code.math.integer(tiling.serial)
-            ) as turn:
-                tile = first + code.forms.form(turn)
-                yield affine.minimum(tile, tiling.tiles - 1), code.forms.below(tile, tiling.tiles)
-        else:
-            stop = affine.minimum(first + tiling.serial, tiling.tiles)
-            with code.build.loop(
-                _hint(tiling), code.forms.index(first), code.forms.index(stop)
-            ) as index:
-                yield code.forms.form(index), code.true
-
-    def _tile(self, tiles: dict[Tiling, Affine], live: Value, body: Body) -> None:
-        """Unrolled code, and beside it plain loops for the few tiles where that is not safe."""
+    def _serial(self, tiling: Tiling, first: Affine) -> Iterator[Affine]:
+        """The first of the tiles that are made abreast, in each step along a dimension."""
         code = self.code
+        if tiling.serial == 1:
+            yield first
+        elif self.plan.cooperative:
+            ends = map(code.math.integer, (0, tiling.serial))
+            with code.build.loop("serial_step", *ends) as step:
+                yield first + code.forms.form(step) * tiling.abreast
+        else:
+            ends = map(
+                code.forms.index, (first, affine.minimum(first + tiling.serial, tiling.tiles))
+            )
+            with code.build.loop(_hint(tiling), *ends) as index:
+                yield code.forms.form(index)
+
+    def _tile(self, step: _Step) -> None:
+        """Unrolled code, and beside it plain loops for the few tiles where that is not safe."""
+        code, tiles = self.code, step.tiles
         whole = {tiling: (0, tiling.tiles - 2) for tiling in tiles if tiling.peeled}
-        checked = not (whole or self.plan.cooperative or self.panel)
+        # Plain loops cannot read boxes, and would make a tile that has them far slower.
+        ahead = any(each.reuse.filling == "ahead" for each in self.plan.placements)
+        checked = not (whole or self.plan.cooperative or ahead)
         checking = partial(code.memory.bounds_checks, code.build.block.depth) if checked else _none
         with code.build.branch() as unrolled:
-            checks = self._bordered(self._within(tiles, whole), live, body, checking)
+            checks = self._bordered(replace(step, tiles=self._within(tiles, whole)), checking)
         met = map(code.forms.nonnegative, _strongest(checks))
         safe = code.math.all([self._holds(tiles, whole), *met])
-        code.build.choose(
-            safe, unrolled, None if safe is code.true else self._one_by_one(tiles, body)
-        )
+        code.build.choose(safe, unrolled, None if safe is code.true else self._one_by_one(step))
 
     def _starts(self, tiles: dict[Tiling, Affine]) -> dict[Tiling, Affine]:
         return {
             t: self.code.forms.named(_hint(t, "first"), start_of(t, n)) for t, n in tiles.items()
         }
 
-    def _bordered(
-        self, tiles: dict[Tiling, Affine], live: Value, body: Body, checking: _Checking
-    ) -> list[Affine]:
+    def _bordered(self, step: _Step, checking: _Checking) -> list[Affine]:
         """Gives the bounds checks that the code relies on."""
-        code, starts = self.code, self._starts(tiles)
+        code, tiles, starts = self.code, step.tiles, self._starts(step.tiles)
         if not self.plan.interior:
             with checking() as checks:
-                body(self._outputs(tiles, starts, live), self.plan.sweeps)
+                self._body(step, starts)
             return checks
         noting = code.forms.interior_conditions()
         with code.build.branch() as border, checking() as checks, noting as noted:
-            body(self._outputs(tiles, starts, live), self.plan.sweeps)
+            self._body(step, starts)
         conditions = [code.forms.settled(form, code.build.block.depth) for form in noted]
         inner = {t: found for t, at in starts.items() if (found := _interior(t, at, conditions))}
         if not inner:
@@ -197,7 +197,7 @@ class Tiles:
         with code.build.branch() as interior, checking():
             narrowed = self._within(tiles, inner)
             starts = {t: start_of(t, narrowed[t]) if t in inner else s for t, s in starts.items()}
-            body(self._outputs(narrowed, starts, live), self.plan.sweeps)
+            self._body(replace(step, tiles=narrowed), starts)
         code.build.choose(self._holds(tiles, inner), interior, border)
         return checks
 
@@ -214,40 +214,41 @@ class Tiles:
             ]
         )
 
-    def _outputs(
-        self, tiles: dict[Tiling, Affine], starts: dict[Tiling, Affine], live: Value
-    ) -> list[Element]:
-        code = self.code
-        scatters = any(store.combine for store in self.plan.loop.stores)
-        units = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
-        factors = [[Element(units, live)]]
-        for tiling, tile in tiles.items():
+    def _body(self, step: _Step, starts: dict[Tiling, Affine]) -> None:
+        self.work.body(step.frame, self._outputs(step, starts), self.plan.sweeps)
+
+    def _outputs(self, step: _Step, starts: dict[Tiling, Affine]) -> list[Element]:
+        code, plan = self.code, self.plan
+        scatters = any(store.combine for store in plan.loop.stores)
+        units: Point = {axis: Affine() for axis in plan.loop.axes if axis.extent == 1}
+        factors = [[Element(units, step.live)]]
+        for tiling, tile in step.tiles.items():
             # Outputs that a shift repeats are stored once, unless their order is fixed anyway.
             repeated = Affine()
-            if scatters or tiling.items > 1:
-                unit = gcd(tiling.size, tiling.dim.extent)
-                overhang = (tile * tiling.size + (tiling.size - tiling.dim.extent)) // unit
-                repeated = code.forms.named("repeated", affine.maximum(overhang, 0)) * unit
+            if scatters or plan.guarded or tiling.items > 1:
+                count, unit = overhang(tile, tiling.size, tiling.dim.extent)
+                repeated = code.forms.named("repeated", count) * unit
             elements = []
             for first in range(0, tiling.size, tiling.lanes):
                 offset = code.forms.lane(tiling.lanes) + min(first, tiling.size - tiling.lanes)
                 masks = [code.forms.nonnegative(offset - repeated)]
                 masks += [code.forms.nonnegative(offset - first)] * scatters
-                elements.append(
-                    Element(tiling.dim.bind(starts[tiling] + offset), code.math.all(masks))
-                )
+                point = point_at(tiling.dim, starts[tiling] + offset)
+                if plan.placements:
+                    point[tiling.dim] = step.slots[tiling] + offset
+                elements.append(Element(point, code.math.all(masks)))
             factors.append(elements)
         return crossed(code, factors)
 
-    def _one_by_one(self, tiles: dict[Tiling, Affine], body: Body) -> Block:
+    def _one_by_one(self, step: _Step) -> Block:
         code = self.code
-        point = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
+        point: Point = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
         # The parts of a split span must begin and end where they do in the unrolled code.
         sweeps = [
             replace(s, simd=False) if s.parts > 1 else SpanSchedule(s.dim) for s in self.plan.sweeps
         ]
         with code.build.branch() as block, ExitStack() as loops:
-            for tiling, tile in tiles.items():
+            for tiling, tile in step.tiles.items():
                 index = tile * tiling.size
                 if tiling.size > 1:
                     stop = affine.minimum(index + tiling.size, tiling.dim.extent)
@@ -255,8 +256,8 @@ class Tiles:
                         tiling.dim.name, code.forms.index(index), code.forms.index(stop)
                     )
                     index = code.forms.form(loops.enter_context(loop))
-                point |= tiling.dim.bind(index)
-            body([Element(point, code.true)], sweeps)
+                point |= point_at(tiling.dim, index)
+            self.work.body(step.frame, [Element(point, code.true)], sweeps)
         return block
 
 

@@ -5,17 +5,19 @@ its loops. So a sum that is computed twice gives the same bits twice.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from tilecl.dsl import dtypes, ir
-from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.code import Value
-from tilecl.dsl.lowering.evaluation import Evaluator, Point
+from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.points import Point
 from tilecl.dsl.lowering.sweeps import Accumulator, State
+from tilecl.dsl.schedule.tiling import CHAIN, STAGED_CHAIN, SpanSchedule
 
 #: Terms that are joined one after another, in a tree's leaf.
 _FAN = 8
@@ -43,9 +45,9 @@ class LoopEntry:
 
 
 class Total:
-    """`chain` is the most products that one accumulator may take."""
-
-    def __init__(self, evaluator: Evaluator, forms: Forms, node: ir.Reduce, chain: int) -> None:
+    def __init__(
+        self, evaluator: Evaluator, forms: Forms, node: ir.Reduce, sweeps: Sequence[SpanSchedule]
+    ) -> None:
         self.node, self._evaluator, self._math = node, evaluator, evaluator.code.math
         self._true = evaluator.code.true
         self.identity = [evaluator.value(value, {}) for value in node.identity]
@@ -53,7 +55,8 @@ class Total:
             forms.partial_range(node, part) if value.dtype in dtypes.INTEGERS else None
             for part, value in enumerate(node.values)
         ]
-        found, length = contraction(node), volume(node.over)
+        found, length = contraction(node), math.prod(sweep.longest for sweep in sweeps)
+        chain = STAGED_CHAIN if any(sweep.staged for sweep in sweeps) else CHAIN
         #: For a sum of integers that are multiplied as floats: how many a float adds up exactly.
         self.exact_terms = forms.exact_terms(found.product) if found and self._bounds[0] else 0
         fusable = found and (found.product.dtype == node.dtype or self.exact_terms)
@@ -106,7 +109,7 @@ class Total:
 
     def added(self, state: State, terms: Sequence[Term], shape: Sequence[int]) -> list[Value]:
         """`state` after the terms of an unrolled block, which has this shape."""
-        if self.exact_terms and not (self._whole or self._is_open(state)):
+        if self.exact_terms and (state or not self._whole) and not self._is_open(state):
             starts = range(0, len(terms), self.exact_terms)
             terms = [
                 self.closed(self._chain(None, terms[n : n + self.exact_terms])) for n in starts
@@ -118,14 +121,14 @@ class Total:
         return self._chain(state, terms)
 
     def joined(self, left: State, right: Term) -> list[Value]:
-        math = self._math
+        ops = self._math
         if not isinstance(right, Unrounded):
             return self._evaluator.combined(self.node, left, right) if left else right
         dtype = right.left.dtype
         if left:
-            return [math.where(right.mask, math.fma(right.left, right.right, left[0]), left[0])]
-        product = math.apply("mul", dtype, right.left, right.right)
-        return [math.where(right.mask, product, math.literal(dtype, 0))]
+            return [ops.where(right.mask, ops.fma(right.left, right.right, left[0]), left[0])]
+        product = ops.apply("mul", dtype, right.left, right.right)
+        return [ops.where(right.mask, product, ops.literal(dtype, 0))]
 
     def _chain(self, state: State, terms: Sequence[Term]) -> list[Value]:
         return functools.reduce(self.joined, terms[1:], self.joined(state, terms[0]))

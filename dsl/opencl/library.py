@@ -103,12 +103,12 @@ $T $F(__global const $S *from, __global const $S *buffer, long first, long last)
 }"""
 
 _ATOMIC = """
-void $F(volatile __global $T *to, $T b) {
+void $F(volatile $space $T *to, $T b) {
     $U old, seen = 0;
     do {
         old = seen;
         $T a = as_$T(old);
-        seen = $exchange((volatile __global $U *)to, old, as_$U($combined));
+        seen = $exchange((volatile $space $U *)to, old, as_$U($combined));
     } while (seen != old);
 }"""
 
@@ -211,10 +211,10 @@ class Library:
         bits, register = ("32", "f") if dtype == "float32" else ("64", "d")
         return self._add(op, ptx.UNFUSED, dtype, 1, op=op, bits=bits, register=register)
 
-    def atomic(self, op: str, dtype: str) -> str:
+    def atomic(self, op: str, dtype: str, local: bool) -> str:
         if dtype in ("int32", "uint32"):
             return f"atomic_{op[:3]}"
-        if op == "add" and self.has_ptx(dtype, 1):
+        if op == "add" and self.has_ptx(dtype, 1) and not local:
             return self.function("atomic_add", dtype)
         wide = dtypes.SIZE[dtype] == 8
         if wide:
@@ -225,7 +225,8 @@ class Library:
         if op != "add":
             combined = f"{self.function(op, dtype) if dtype in dtypes.FLOATS else op[:3]}(a, b)"
         exchange = "atom_cmpxchg" if wide else "atomic_cmpxchg"
-        return self._add(f"atomic_{op}", _ATOMIC, dtype, 1, exchange=exchange, combined=combined)
+        name, space = f"atomic_{op}{'_local' * local}", "__local" if local else "__global"
+        return self._add(name, _ATOMIC, dtype, 1, space=space, exchange=exchange, combined=combined)
 
     def to_integer(self, source: str, target: str, width: int, rounds: bool) -> str:
         """A conversion that saturates, gives 0 for a NaN, and rounds to even or truncates."""

@@ -125,8 +125,9 @@ class KernelPrinter:
     def _store(self, store: Write) -> str:
         expressions, value, mask = self._expressions, store.value, store.mask
         text, address = expressions.text(value), expressions.address(store.pointer, store.address)
+        local = store.address.memory.buffer is None
         if store.combine:
-            line = f"{self._library.atomic(store.combine, value.dtype)}({address}, {text});"
+            line = f"{self._library.atomic(store.combine, value.dtype, local)}({address}, {text});"
         elif mask and mask.width > 1:
             function = self._library.storing("store_some", value.dtype, value.width)
             return f"{function}({text}, {address}, {expressions.text(mask)});"
@@ -134,7 +135,6 @@ class KernelPrinter:
             function = self._library.streamed_store(value.dtype, value.width)
             line = f"{function}({text}, {address});"
         elif value.width > 1 and not store.address.aligned:
-            local = store.address.memory.buffer is None
             line = f"{self._library.store(text, address, value.dtype, value.width, local)};"
         else:
             line = f"{expressions.element(store.pointer, store.address, value)} = {text};"

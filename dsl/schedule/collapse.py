@@ -16,6 +16,7 @@ from tilecl.dsl.analysis.accesses import (
     volume,
 )
 from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.transforms.normalize import can_split
@@ -116,6 +117,13 @@ class Nest:
             )
         )
         return 8 if wide else 4
+
+    def chain(self, floats: int) -> int:
+        """The most products that one accumulator of each sum takes, if a float one takes these."""
+        found = filter(None, map(contraction, self.reductions))
+        return min(
+            (self.forms.exact_terms(each.product) or floats for each in found), default=floats
+        )
 
     def unaligned_rows(self, dim: Dim, width: int) -> Access | None:
         """The largest access, if it is contiguous along the only span in unaligned rows."""

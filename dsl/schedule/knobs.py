@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.schedule import collapse, staging
+from tilecl.dsl.schedule import collapse
 from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.plan import WARP
+from tilecl.dsl.schedule.reuse import USE, Reuse
 from tilecl.dsl.target import Target
 
 NOWHERE = "none"
@@ -23,8 +23,11 @@ _VECTOR_STRIDE = 4
 #: kernel alone, and would not see that gain.
 STREAMED_BYTES = 2 << 20
 
-#: A compute unit works on several shorter rows at once, and loads one while it computes another.
-LONG_ROW = 8192
+#: A compute unit whose registers hold this many rows loads one while it computes another.
+ROWS_AT_ONCE = 8
+
+#: Copies of bins past which a CPU's updates no longer wait for each other.
+_CPU_COPIES = 8
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ def powers_of_two(limit: int, first: int = 1) -> tuple[int, ...]:
     return tuple(1 << n for n in range(first.bit_length() - 1, limit.bit_length()))
 
 
-def knobs_of(nest: Nest, target: Target) -> dict[str, Knob]:
+def knobs_of(nest: Nest, target: Target, reuses: Mapping[str, Reuse]) -> dict[str, Knob]:
     """Every knob that a plan reads. Those with one choice are not offered to a search."""
     largest = min(target.max_group_size, target.max_group_shape[0], 1024)
     groups = powers_of_two(min(largest, 64) if target.cpu else largest)
@@ -90,18 +93,22 @@ def knobs_of(nest: Nest, target: Target) -> dict[str, Knob]:
     skewed = not target.cpu and nest.skewed
     knobs["unaligned"] = _named(("scalar", "branched")[: 2 if skewed else 1])
     large = sum(access.bytes for access in nest.accesses if access.store) >= STREAMED_BYTES
-    long = not target.cpu and nest.reused_row and wide >= LONG_ROW and largest > WARP
+    long = is_long_row(nest, target) and largest > target.lanes
     ahead = long or (target.cpu and nest.reused_row and large)
     knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if ahead else 1])
     streams = (target.cpu or (long and target.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
-    staged = staging.candidate(nest)
-    panels = ["panel"] * bool(target.cpu and staging.product(nest))
-    rows = ["row"] * bool(target.cpu and staging.kept(nest, target.local_bytes))
-    strips = ["strip"] * bool(target.cpu and staging.strip(nest))
-    knobs["staging"] = _named([NOWHERE, *panels, *rows, *strips, *["local"] * bool(staged)])
-    knobs["staging.depth"] = _near((4, 8, 16, 32) if staged and staged.reduction else (1,), 8)
+    knobs |= {name: _named((USE, *reuse.levels)) for name, reuse in reuses.items()}
+    bins = any(reuse.filling == "scattered" and reuse.levels for reuse in reuses.values())
+    copies = _CPU_COPIES if target.cpu else min(target.lanes, 32)
+    knobs["copies"] = Knob(powers_of_two(copies if bins else 1), 1)
     return knobs
+
+
+def is_long_row(nest: Nest, target: Target) -> bool:
+    """Whether a GPU reduces and then stores a row of which a compute unit can hold only a few."""
+    few = volume(nest.wide) * ROWS_AT_ONCE >= target.unit_registers
+    return not target.cpu and nest.reused_row is not None and few
 
 
 def vector_axes(nest: Nest) -> list[ir.Axis]:

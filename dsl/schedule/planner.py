@@ -4,66 +4,52 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tilecl.dsl import dtypes
-from tilecl.dsl.analysis.accesses import Access, volume
-from tilecl.dsl.errors import IllegalConfig
-from tilecl.dsl.schedule import resources, staging
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.accesses import Access, updated_buffers, volume
+from tilecl.dsl.schedule import legality
 from tilecl.dsl.schedule.collapse import Dim, Dims, Nest
-from tilecl.dsl.schedule.knobs import NOWHERE, Knob
-from tilecl.dsl.schedule.plan import (
-    SHORT_LOOP,
-    WARP,
-    Config,
-    NextRow,
-    Plan,
-    SpanSchedule,
-    Staging,
-    Tiling,
-    ceil_div,
-)
+from tilecl.dsl.schedule.knobs import Knob
+from tilecl.dsl.schedule.legality import Refusal
+from tilecl.dsl.schedule.placing import place
+from tilecl.dsl.schedule.plan import Config, NextRow, Plan
+from tilecl.dsl.schedule.reuse import TRIP, USE, Reuse
+from tilecl.dsl.schedule.tiling import STAGED_CHAIN, SpanSchedule, Tiling, ceil_div
 from tilecl.dsl.target import Target
-
-#: Work-groups along each dimension of a launch. These are NVIDIA's limits, the tightest known.
-_GRID = ((1 << 31) - 1, 65535, 65535)
-
-#: Unrolled statements in a kernel, which its build time follows, on a GPU and on a CPU.
-_STATEMENTS = (12000, 2500)
-
-#: The same for a default config, whose build a first call waits for.
-_LEAN_STATEMENTS = (5000, 1200)
-
-#: Outputs that a work-item holds in private memory.
-_OUTPUTS = 256
-
-#: Work-items for each compute unit, past which more do not keep it busier.
-_PLENTY = 4096
 
 #: A ragged vector axis of this many tiles keeps its alignment, and peels its last tile.
 _PEELED_TILES = 64
-
-#: About what memory brings a compute unit while it computes on a row. More only crowds the cache.
-_PREFETCHED_BYTES = 64 << 10
-
-
-class Refusal(IllegalConfig):
-    """An illegal config, with the knobs that would mend it if lowered, likeliest first."""
-
-    def __init__(self, reason: str, blamed: Sequence[str] = ()) -> None:
-        super().__init__(reason)
-        self.blamed = blamed
 
 
 class Planner:
     """Makes `plan`. In `config`, knobs that had no effect are at rest, so equal plans agree."""
 
     def __init__(
-        self, nest: Nest, target: Target, knobs: Mapping[str, Knob], asked: Config, lean: bool
+        self,
+        nest: Nest,
+        target: Target,
+        knobs: Mapping[str, Knob],
+        reuses: Mapping[str, Reuse],
+        asked: Config,
+        lean: bool,
     ) -> None:
-        self._statements = (_LEAN_STATEMENTS if lean else _STATEMENTS)[target.cpu]
-        self._nest, self._limits, self._knobs, self._asked = nest, target, knobs, asked
+        self._nest, self._target, self._knobs, self._asked = nest, target, knobs, asked
         self.config: Config = {name: knob.rest for name, knob in knobs.items()}
-        self.plan = self._plan()
-        self._check(self.plan)
+        #: The candidates that are not computed at each use, by their knobs.
+        self._placed = {name: r for name, r in reuses.items() if self._choice(name) != USE}
+        self._staged = any(asked[name] == TRIP for name in self._placed)
+        self._ahead = any(reuse.filling == "ahead" for reuse in self._placed.values())
+        plan = self._plan()
+        copies = self._number("copies") if self._scatters() else 1
+        placements = {
+            name: place(nest, plan, reuse, str(asked[name]), copies)
+            for name, reuse in self._placed.items()
+        }
+        self.plan = replace(plan, placements=tuple(placements.values()))
+        legality.check_placements(self.plan, nest, placements)
+        legality.check_limits(self.plan, nest, target, self.config, list(placements), lean)
+
+    def _scatters(self) -> bool:
+        return any(reuse.filling == "scattered" for reuse in self._placed.values())
 
     def _choice(self, name: str) -> str:
         self.config[name] = self._asked[name]
@@ -78,55 +64,62 @@ class Planner:
         return value
 
     def _plan(self) -> Plan:
-        nest = self._nest
-        staged = staging.candidate(nest) if self._choice("staging") == "local" else None
-        plain = self.config["staging"] == NOWHERE
-        stripped = self.config["staging"] == "strip"
-        team = self._number("team") if plain else 1
-        parts = self._number("split") if plain or stripped else 1
-        order = "stores" if staged else self._choice("order")
-        layout = nest.layout(self._choice("collapse"), order, bool(staged) or team * parts > 1)
-        simd = self._limits.cpu and not staged
+        nest, simd = self._nest, self._target.cpu
+        team, parts = self._number("team"), self._number("split")
+        shared_out = self._staged or team * parts > 1
+        layout = nest.layout(self._choice("collapse"), self._choice("order"), shared_out)
         vector, width = self._vector(layout)
         wide = layout.holding(nest.wide[0]) if nest.wide else None
         if wide and team > 1:
             team = self._number("team", wide.extent // (width if wide == vector else 1))
-        tilings = [
-            self._tiling(dim, width if dim == vector else 1, simd, team > 1 or bool(staged))
-            for dim in layout.tiles
-        ]
-        early = self._choice("loads") == "early"
-        plan = Plan(nest.loop, (), (), joined=width > 1 and not simd, early_loads=early)
-        if staged:
-            return self._staged(plan, staged, layout, tilings)
+        plan = Plan(
+            nest.loop,
+            (),
+            (),
+            team=team,
+            # A core runs its work-items in turn, so one alone does their work without barriers.
+            shared=bool(self._placed) and (team > 1 or not simd),
+            guarded=self._guarded(),
+            joined=width > 1 and not simd,
+            early_loads=self._choice("loads") == "early",
+        )
+        tilings = [self._tiling(plan, dim, width if dim == vector else 1) for dim in layout.tiles]
         sweeps = []
         for dim in layout.spans:
-            sweep = SpanSchedule(dim, team=team, parts=parts) if dim == wide else SpanSchedule(dim)
-            if dim == vector:
-                alone = not simd and all(tiling.size == 1 for tiling in tilings)
+            sweep = SpanSchedule(dim, line_bytes=self._target.line_bytes)
+            if dim == wide:
+                sweep = replace(sweep, team=team, parts=parts, staged=self._staged)
+            if dim == vector and not sweep.staged:
+                alone = not (simd or plan.shared) and all(tiling.size == 1 for tiling in tilings)
                 rows = nest.unaligned_rows(dim, width) if alone else None
                 sweep = replace(sweep, width=width, simd=simd, realigned=rows)
-            sweeps.append(self._unrolled(sweep))
-        plan = replace(plan, sweeps=tuple(sweeps), team=team)
+            sweeps.append(
+                self._in_stages(sweep, tilings) if sweep.staged else self._unrolled(sweep)
+            )
+        plan = replace(plan, sweeps=tuple(sweeps))
         if any(sweep.realigned for sweep in sweeps) and self._choice("unaligned") == "branched":
             plan = replace(plan, shifts=width)
         if width > 1 and self._choice("stores") == "streamed":
             plan = self._streamed(plan)
-        if self.config["staging"] == "panel":
-            return self._panelled(plan, tilings)
         tilings = self._with_serial(tilings, str(self._asked["serial.axis"]))
-        if stripped:
-            return self._stripped(plan, tilings)
+        if plan.shared:
+            return self._framed(plan, tilings)
         if team > 1:
             return self._teamed(plan, tilings, parts)
         plan = replace(plan, interior=self._choice("borders") == "interior")
-        plan = self._gridded(plan, tilings, parts)
-        if self.config["staging"] == "row":
-            plan = self._keeping(plan)
+        plan = self._gridded(plan, tilings, math.prod(sweep.parts for sweep in sweeps))
         looped = simd and any(sweep.simd and sweep.trips for sweep in sweeps)
         if looped and nest.reused_row and self._choice("prefetch") == "next":
             return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
         return plan
+
+    def _guarded(self) -> bool:
+        """With a placement, a ragged tile is shifted inwards even where it updates a tensor."""
+        if not (self._placed and self._nest.in_place):
+            return False
+        updated = updated_buffers(self._nest.loop)
+        loads = [n for n in self._nest.loop.nodes if isinstance(n, ir.Load) and n.buffer in updated]
+        return not any(axis.span for node in loads for axis in node.axes)
 
     def _vector(self, layout: Dims) -> tuple[Dim | None, int]:
         name = self._choice("vector.axis")
@@ -138,10 +131,11 @@ class Planner:
         self.config["vector.axis"] = self._knobs["vector.axis"].rest
         return None, 1
 
-    def _tiling(self, dim: Dim, width: int, simd: bool, cooperative: bool) -> Tiling:
+    def _tiling(self, plan: Plan, dim: Dim, width: int) -> Tiling:
+        simd, cooperative = self._target.cpu, plan.cooperative
         item = self._number(f"item.{dim.name}", ceil_div(dim.extent, width))
         tiling = Tiling(dim, min(item * width, dim.extent), lanes=width if simd else 1)
-        if not tiling.ragged:
+        if not tiling.ragged or plan.guarded:
             return tiling
         if self._nest.in_place and cooperative:
             raise Refusal(
@@ -159,9 +153,21 @@ class Planner:
                 f"the span {dim.name} is too short to split in {parts}",
                 ["split", f"unroll.{dim.name}", "team", "vector.width"],
             )
-        if sweep.trips and sweep.unroll > 1 and self._nest.wide[-1] in dim.axes:
+        if sweep.trips and sweep.unroll > 1 and self._nest.wide[-1] in dim.axes and not self._ahead:
             return replace(sweep, apart=self._choice("steps") == "apart")
         return sweep
+
+    def _in_stages(self, sweep: SpanSchedule, tilings: Sequence[Tiling]) -> SpanSchedule:
+        """Each part costs a copy of the result, so only few tiles or a long sum are split."""
+        dim, target = sweep.dim, self._target
+        if not (steps := dim.extent // sweep.team):
+            raise Refusal(f"the span {dim.name} is too short for the team", ["team"])
+        sweep = replace(sweep, unroll=min(self._number(f"unroll.{dim.name}", steps), steps))
+        items = math.prod(tiling.tiles for tiling in tilings) * sweep.team
+        useful = ceil_div(2 * target.compute_units * target.unit_items, items)
+        needed = ceil_div(dim.extent, self._nest.chain(STAGED_CHAIN))
+        parts = self._number("split", min(max(useful, needed), sweep.trips))
+        return replace(sweep, parts=replace(sweep, parts=parts).shares)
 
     def _streamed(self, plan: Plan) -> Plan:
         """A row that stays in a GPU's registers has no more need of the cache than a result has."""
@@ -172,13 +178,13 @@ class Planner:
         return replace(plan, streamed=frozenset(buffers))
 
     def _with_serial(self, tilings: list[Tiling], name: str) -> list[Tiling]:
-        for place, tiling in enumerate(tilings):
+        for number, tiling in enumerate(tilings):
             if tiling.tiles > 1 and any(axis.name == name for axis in tiling.dim.axes):
                 self.config["serial.axis"] = name
                 count = min(self._number("serial.count", tiling.tiles), tiling.tiles)
                 # The same number of work-items, but with equal shares.
                 count = ceil_div(tiling.tiles, ceil_div(tiling.tiles, count))
-                tilings[place] = replace(tiling, serial=count)
+                tilings[number] = replace(tiling, serial=count)
         return tilings
 
     def _gridded(self, plan: Plan, tilings: list[Tiling], parts: int) -> Plan:
@@ -190,14 +196,17 @@ class Planner:
         plan = replace(plan, grid=(*((t,) for t in tilings[: own - 1 : -1]), tuple(tilings[:own])))
         if not tilings:
             plan = replace(plan, grid=((),))
+        if self._placed:
+            return replace(plan, group=(1,) * len(plan.grid))
         return replace(plan, group=self._group([*plan.items[:-1], plan.items[-1] * parts]))
 
-    def _group(self, items: Sequence[int]) -> tuple[int, ...]:
+    def _group(self, items: Sequence[int], team: int = 1) -> tuple[int, ...]:
         """The last dimension takes the work-items that the others leave."""
-        left = self._number("group", math.prod(items))
+        self.config["group"] = size = max(self._number("group", math.prod(items) * team), team)
+        left = size // team
         shape = []
         for axis, (count, most) in enumerate(
-            zip(items, self._limits.max_group_shape, strict=False)
+            zip(items, self._target.max_group_shape, strict=False)
         ):
             size = min(left, count, most)
             if axis < len(items) - 1:
@@ -216,119 +225,48 @@ class Planner:
         if nest.in_place and tiles % (size // team):
             raise Refusal("teams that update a tensor must fill their work-groups", ["group"])
         if nest.in_place and any(tiling.tiles % tiling.serial for tiling in tilings):
-            raise Refusal("teams that update a tensor must take equal turns", ["serial.axis"])
+            raise Refusal("teams that update a tensor must take equal shares", ["serial.axis"])
         across = nest.approx_stride(tilings[-1].dim.axes[-1]) if tilings else 0
         adjacent = not 0 < across < nest.approx_stride(nest.wide[-1])
         plan = replace(plan, group=(size // team,), team_adjacent=adjacent)
         if (
             nest.reused_row
-            and team > WARP
-            and not self._limits.cpu
+            and team > self._target.lanes
+            and not self._target.cpu
             and self._choice("prefetch") == "next"
         ):
             return replace(plan, prefetched=self._next_row(plan, nest.reused_row))
         return plan
 
     def _next_row(self, plan: Plan, row: Access) -> NextRow:
-        """That of the next turn, or else of the work-item that will take this one's place."""
+        """That of the next serial step, or else of the work-item that will replace this one."""
         tiling = next((t for t in plan.tilings if t.serial > 1), plan.tilings[-1])
-        in_turn = tiling.serial > 1 or self._limits.cpu
-        tiles = 1 if in_turn else self._limits.compute_units * plan.group[0]
-        length = min(volume(self._nest.wide), _PREFETCHED_BYTES // dtypes.SIZE[row.buffer.dtype])
-        return NextRow(row, tiles * tiling.size * row.strides[tiling.dim.axes[-1]], length)
+        in_series = tiling.serial > 1 or self._target.cpu
+        tiles = 1 if in_series else self._target.compute_units * plan.group[0]
+        # Memory brings a unit about a byte for each register, while it computes on a row.
+        most = self._target.unit_registers // dtypes.SIZE[row.buffer.dtype]
+        length = min(volume(self._nest.wide), most)
+        distance = tiles * tiling.size * row.strides[tiling.dim.axes[-1]]
+        return NextRow(row, distance, length, self._target.line_bytes)
 
-    def _staged(
-        self, plan: Plan, found: staging.Candidate, layout: Dims, tilings: list[Tiling]
-    ) -> Plan:
-        across, down = (
-            next(t for t in tilings if axis in t.dim.axes) for axis in (found.across, found.down)
-        )
-        if across is down:
-            raise Refusal("staging needs two dimensions", ["collapse", "staging"])
-        rest = [Tiling(t.dim) for t in tilings if t is not across and t is not down]
-        self.config |= {f"item.{tiling.dim.name}": 1 for tiling in rest}
-        plan = replace(plan, grid=((across,), (down,), tuple(rest)))
-        span = layout.spans[0] if found.reduction else None
-        depth = self._number("staging.depth", span.extent) if span else 1
-        width = 4 if plan.joined else 1
-        boxes = [(span, across.dim), (span, down.dim)] if span else [(down.dim, across.dim)]
-        operands = [
-            staging.operand(self._nest, value, rows, columns, width)
-            for value, (rows, columns) in zip(found.operands, boxes, strict=True)
-        ]
-        parts = self._staged_parts(plan, ceil_div(span.extent, depth)) if span else 1
-        return replace(
-            plan,
-            group=(*self._group(plan.items[:2]), 1),
-            staging=Staging(tuple(operands), found.reduction, span, depth, parts),
-        )
+    def _framed(self, plan: Plan, tilings: list[Tiling]) -> Plan:
+        """Work-items that share placements stand in a rectangle, across and down the result."""
+        frame = tilings[-1:]
+        if len(tilings) > 1:
+            frame.append(self._down(tilings))
+        group = (*self._group([t.items for t in frame] or [1], plan.team), 1, 1)[:3]
+        grid = [(replace(t, abreast=count),) for t, count in zip(frame, group, strict=False)]
+        rest = tuple(tiling for tiling in tilings if tiling not in frame)
+        return replace(plan, grid=(*[*grid, (), ()][:2], rest), group=group)
 
-    def _staged_parts(self, plan: Plan, trips: int) -> int:
-        """Each part costs a copy of the result, so only a product with few tiles is split."""
-        useful = ceil_div(self._limits.compute_units * _PLENTY, math.prod(plan.items))
-        parts = self._number("split", min(useful, trips))
-        if parts > 1 and parts * plan.items[2] > _GRID[2]:
-            raise Refusal(f"a grid of {parts * plan.items[2]} parts is too large", ["split"])
-        return ceil_div(trips, ceil_div(trips, parts))
+    def _down(self, tilings: list[Tiling]) -> Tiling:
+        """The innermost other dimension along which outputs share what varies across them."""
+        *others, across = tilings
+        varying = [r for r in self._placed.values() if {*across.dim.axes} & {*r.value.axes}]
 
-    def _panelled(self, plan: Plan, tilings: list[Tiling]) -> Plan:
-        """The panel is a work-item's own, so that is alone in its work-group."""
-        if any(sweep.simd for sweep in plan.sweeps):
-            raise Refusal("a panel's vectors cannot lie along a span", ["staging"])
-        kept = {
-            axis.name: factor
-            for tiling in tilings
-            for factor in staging.product(self._nest)
-            if tiling.tiles > 1 and set(tiling.dim.axes).isdisjoint(factor.axes)
-            for axis in tiling.dim.axes
-        }
-        if not kept:
-            raise Refusal("a panel needs several tiles that share its factor", ["staging"])
-        asked = str(self._asked["serial.axis"])
-        name = asked if asked in kept else next(iter(kept))
-        grid = (tuple(self._with_serial(tilings, name)),)
-        return replace(plan, panel=kept[name], grid=grid, group=(1,))
+        def shares(tiling: Tiling, reuse: Reuse) -> bool:
+            axes = set(tiling.dim.axes)
+            overlapping = {reuse.along, *(window.axis for window in reuse.windows)}
+            return axes.isdisjoint(reuse.value.axes) or not axes.isdisjoint(overlapping)
 
-    def _stripped(self, plan: Plan, tilings: list[Tiling]) -> Plan:
-        """As with a panel, the work-item is alone in its work-group."""
-        plan = replace(plan, grid=(tuple(tilings),), group=(1,))
-        if any(sweep.simd for sweep in plan.sweeps):
-            raise Refusal("a strip's vectors cannot lie along a span", ["staging"])
-        if plan.turns == 1:
-            raise Refusal("a strip needs a serial axis", ["staging"])
-        if math.prod(max(sweep.trips_per_part, 1) for sweep in plan.sweeps) > SHORT_LOOP:
-            raise Refusal(f"a strip takes at most {SHORT_LOOP} trips in each part", ["staging"])
-        return replace(plan, strip=staging.strip(self._nest))
-
-    def _keeping(self, plan: Plan) -> Plan:
-        """As with a panel, the work-item is alone in its work-group."""
-        if several := [f"item.{t.dim.name}" for t in plan.tilings if t.size > 1]:
-            raise Refusal("a kept row serves one output at a time", [*several, "staging"])
-        if not any(sweep.trips for sweep in plan.sweeps):
-            raise Refusal("a row with no loop stays in registers anyway", ["staging"])
-        self.config |= {name: self._knobs[name].rest for name in ("group", "group.x", "group.y")}
-        kept = staging.kept(self._nest, self._limits.local_bytes)
-        return replace(plan, kept=kept, group=(1,) * len(plan.grid))
-
-    def _check(self, plan: Plan) -> None:
-        nest, target = self._nest, self._limits
-        sizes = [n for n in self.config if n.startswith(("item.", "unroll.", "staging.depth"))]
-        blamed = [*sorted(sizes, key=lambda name: -int(self.config[name])), "vector.width"]
-        items = [name for name in blamed if not name.startswith("unroll.")]
-        if (outputs := math.prod(tiling.size for tiling in plan.tilings)) > _OUTPUTS:
-            raise Refusal(f"{outputs} outputs for each work-item; the limit is {_OUTPUTS}", items)
-        most = max(self._statements, 2 * nest.work.total())
-        if (statements := resources.statements(plan, nest)) > most:
-            raise Refusal(
-                f"about {statements} statements once unrolled; the limit is {most}",
-                [*blamed, "unaligned", "borders", "staging", "team"],
-            )
-        if (needed := resources.local_bytes(plan, nest)) > target.local_bytes:
-            raise Refusal(
-                f"{needed} bytes of local memory; the device has {target.local_bytes}",
-                [*["serial.count"] * bool(plan.strip), *blamed, "group", "team", "staging"],
-            )
-        if any(groups > most for groups, most in zip(plan.groups[1:], _GRID[1:], strict=False)):
-            raise Refusal(f"a grid of {plan.groups} work-groups is too large", ["grid", "staging"])
-        if plan.groups[0] > _GRID[0]:
-            raise Refusal(f"{plan.groups[0]} work-groups are too many", ["team", "serial.axis"])
+        return next((t for t in others[::-1] if any(shares(t, r) for r in varying)), others[-1])

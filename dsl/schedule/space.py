@@ -14,10 +14,14 @@ from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.defaults import guesses
 from tilecl.dsl.schedule.knobs import Knob, knobs_of
+from tilecl.dsl.schedule.legacy import translated
+from tilecl.dsl.schedule.legality import Refusal
 from tilecl.dsl.schedule.plan import Config, Plan
-from tilecl.dsl.schedule.planner import Planner, Refusal
+from tilecl.dsl.schedule.planner import Planner
+from tilecl.dsl.schedule.reuse import reuses_of
 from tilecl.dsl.schedule.split import split
 from tilecl.dsl.target import Target
+from tilecl.dsl.transforms.contractions import two_sided
 from tilecl.dsl.transforms.normalize import normalize
 
 __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
@@ -25,8 +29,8 @@ __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 #: Knobs that are named after an axis, and those whose values are.
 _OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")
 
-#: With fewer work-items than this for each compute unit, a GPU mostly waits on memory.
-_STARVED = 256
+#: With less than this share of the work-items that it could hold, a GPU mostly waits on memory.
+_STARVED = 1 / 8
 
 
 class Space:
@@ -35,7 +39,7 @@ class Space:
     def __init__(self, program: ir.Program, target: Target) -> None:
         for loop in program.loops:
             _check_supported(loop, target)
-        loops = [part for loop in program.loops for part in normalize(loop)]
+        loops = [part for loop in program.loops for part in normalize(two_sided(loop))]
         self._loops = {f"loop{n}.": _LoopSpace(loop, target) for n, loop in enumerate(loops)}
         #: Each knob's choices. Numbers ascend.
         self.knobs: dict[str, tuple[int, ...] | tuple[str, ...]] = {
@@ -83,6 +87,12 @@ class Space:
         self._plans(config)
 
     def _plans(self, config: Mapping[str, Any]) -> list[tuple[Plan, Target]]:
+        known = tuple(self._loops)
+        config = {n: v for n, v in config.items() if not str(n).startswith(known)} | {
+            prefix + name: value
+            for prefix, loop in self._loops.items()
+            for name, value in loop.translated(_under(prefix, config)).items()
+        }
         for name, value in config.items():
             if name not in self.knobs:
                 raise IllegalConfig(f"there is no knob {name!r}; there are {', '.join(self.knobs)}")
@@ -131,17 +141,21 @@ class _LoopSpace:
 
     def __init__(self, loop: ir.Loop, target: Target) -> None:
         self.nest, self.target = Nest(loop), target
-        self.knobs = knobs_of(self.nest, target)
+        self.reuses = reuses_of(self.nest, target)
+        self.knobs = knobs_of(self.nest, target, self.reuses)
         self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
         self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
 
     def planner(self, config: Config, lean: bool = False) -> Planner:
-        return Planner(self.nest, self.target, self.knobs, config, lean)
+        return Planner(self.nest, self.target, self.knobs, self.reuses, config, lean)
+
+    def translated(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return translated(config, self.nest, self.knobs, self.reuses)
 
     @functools.cached_property
     def default(self) -> Config:
         """The first of the best guesses that builds quickly, or else the best, cut down."""
-        wishes = itertools.islice(guesses(self.nest, self.target), 2)
+        wishes = itertools.islice(guesses(self.nest, self.target, self.reuses), 2)
         configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
         lean = [self.fit(config, lean=True) for config in configs]
         return next((config for config in lean if config in configs), lean[0])
@@ -149,7 +163,7 @@ class _LoopSpace:
     def guesses(self) -> Iterator[Config]:
         seen = [self.default]
         yield self.default
-        for wish in guesses(self.nest, self.target):
+        for wish in guesses(self.nest, self.target, self.reuses):
             config = self.fit(self._rest | self._snapped(wish))
             if config not in seen:
                 seen.append(config)
@@ -159,7 +173,7 @@ class _LoopSpace:
         """Sizes multiply, so large ones are drawn less often."""
         config = dict(self._rest)
         for name, knob in self.offered.items():
-            skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team")) else 1
+            skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team", "place")) else 1
             config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
         return self.fit(config)
 
@@ -168,7 +182,7 @@ class _LoopSpace:
         if self.target.cpu:
             return False
         items = self.planner(config).plan.workers
-        few = items < self.target.compute_units * _STARVED
+        few = items < self.target.compute_units * self.target.unit_items * _STARVED
         return few and 2 * items <= self.planner(self.default).plan.workers
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
@@ -191,7 +205,7 @@ class _LoopSpace:
             elif name in _NAMING_AN_AXIS and isinstance(value, str):
                 value = renamed.get(value, value)
             wish[name] = value
-        return self._snapped(wish)
+        return self._snapped(self.translated(wish))
 
     def _snapped(self, wish: Mapping[str, Any]) -> Config:
         choices = (

@@ -4,27 +4,22 @@ from dataclasses import replace
 
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.plan import Plan, Tiling
+from tilecl.dsl.schedule.plan import Plan
+from tilecl.dsl.schedule.tiling import Tiling
 from tilecl.dsl.transforms.normalize import parts_of, replaced, scratch
 
 
 def split(plan: Plan) -> list[Plan | ir.Loop]:
     """The launches of a plan. Those left as loops are small, and take their default plans."""
-    if plan.staging and plan.staging.reduction and plan.staging.parts > 1:
-        return _split_reductions(plan, [plan.staging.reduction], _part(plan.staging.parts))
     sweep = next((sweep for sweep in plan.sweeps if sweep.parts > 1), None)
     if sweep is None:
         return [plan]
     span = sweep.dim.axes[0]
     users = [n for n in plan.loop.nodes if isinstance(n, ir.Reduce | ir.Scan) and span in n.over]
-    part = _part(sweep.shares)
+    part = ir.Axis("int64", "part", sweep.shares, span=False)
     if isinstance(users[0], ir.Scan):
         return _split_scan(plan, users[0], part)
     return _split_reductions(plan, [n for n in users if isinstance(n, ir.Reduce)], part)
-
-
-def _part(count: int) -> ir.Axis:
-    return ir.Axis("int64", "part", count, span=False)
 
 
 def _split_reductions(plan: Plan, nodes: list[ir.Reduce], part: ir.Axis) -> list[Plan | ir.Loop]:
@@ -76,4 +71,6 @@ def _read(buffer: ir.Buffer, plan: Plan, part: ir.Axis) -> ir.Load:
 def _in_parts(plan: Plan, stores: tuple[ir.Store, ...], part: ir.Axis) -> Plan:
     loop = replace(plan.loop, axes=(part, *plan.loop.axes), stores=stores)
     grid = (*plan.grid[:-1], (Tiling(Dim((part,))), *plan.grid[-1]))
-    return replace(plan, loop=loop, grid=grid, part=part)
+    present = {*loop.nodes, *(store.buffer for store in stores)}
+    placements = tuple(each for each in plan.placements if each.reuse.subject in present)
+    return replace(plan, loop=loop, grid=grid, part=part, placements=placements)

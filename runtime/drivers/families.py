@@ -12,6 +12,10 @@ _NVIDIA = {
     "unit_registers": 65536,
     "line_bytes": 128,
     "max_parameter_bytes": 4352,
+    # Fitted to products of many sizes on an H100.
+    "launch_us": 10.0,
+    "latency_us": 0.35,
+    "instruction_us": 2.6e-6,
 }
 _AMD = {"registers": 256, "unit_registers": 131072, "unit_items": 2048}
 _MALI = {"registers": 64, "unit_registers": 32768, "unit_items": 1024}

@@ -36,7 +36,14 @@ def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch)
     trace = row.case.workload()._trace
     choice = dispatch.choose(trace, h100)
     assert (choice.origin, choice.stale) == ("tuned", False)
-    assert choice.config == trace.space(h100.limits).default | choice.winner.config
+    stored = dict(choice.winner.config)
+    placed = any(name.endswith(".staging") and stored[name] != "none" for name in stored)
+    assert placed == any(".place" in n and value != "use" for n, value in choice.config.items())
+    if placed and (depth := stored.get("loop0.staging.depth")):
+        unroll = next(n for n in choice.config if ".unroll." in n and choice.config[n] > 1)
+        assert choice.config[unroll] == depth
+        del stored[unroll]
+    assert {n: v for n, v in stored.items() if ".staging" not in n}.items() <= choice.config.items()
     trace.space(h100.limits).check(choice.config)
 
 

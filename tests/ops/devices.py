@@ -7,6 +7,12 @@ import pyopencl as cl
 
 import tilecl as tl
 from tilecl.runtime.device import find
+from tilecl.runtime.drivers import families
+
+#: Those of a large GPU that decide what code it gets. No device's limits are raised by them.
+GPU_FACTS = families.facts("nvidia", "", "", cpu=False, vector_width=1)
+GPU_FACTS |= {"cpu": False, "fast_local": True, "vector_width": 1}
+del GPU_FACTS["max_parameter_bytes"]
 
 
 def disguised(**changes):
@@ -23,5 +29,5 @@ def both_styles():
     """A device that gets a CPU's code, and one that gets a GPU's."""
     return (
         disguised(cpu=True, fast_local=False, vector_width=8, compute_units=2),
-        disguised(cpu=False, fast_local=True, vector_width=1, compute_units=4),
+        disguised(**GPU_FACTS, compute_units=4),
     )

@@ -76,7 +76,9 @@ def _interleaved(code: Emitter, stores: list[Write], width: int) -> list[Write]:
     rows: dict[object, dict[int, Write]] = {}
     for store in filter(lambda store: _lane(store.value), stores):
         masked = bool(_lane(store.mask)) or store.mask
-        rows.setdefault((store.pointer, masked), {})[store.address.offset] = store
+        # Only a buffer takes a vector whose lanes are masked one by one.
+        if store.address.memory.buffer or masked is not True:
+            rows.setdefault((store.pointer, masked), {})[store.address.offset] = store
     joined: dict[Write, Write | None] = {store: store for store in stores}
     for row in rows.values():
         for offsets in _runs(row, width):

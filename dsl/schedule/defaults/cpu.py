@@ -5,11 +5,19 @@ import math
 from collections.abc import Iterator
 
 from tilecl.dsl.analysis.accesses import volume
-from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.defaults import panels, strips
-from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, item_near, vector, waste
-from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.schedule.defaults.features import (
+    WINDOW,
+    LoopFeatures,
+    Transpose,
+    item_near,
+    vector,
+    waste,
+)
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.reuse import TILE
+from tilecl.dsl.schedule.tiling import ceil_div
 
 #: Work-groups that keep one core busy to the end, and the least work that is worth one.
 _BUSY, _GROUP_WORK = 16, 1 << 14
@@ -35,11 +43,9 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
 
 
 def _direct(features: LoopFeatures) -> Iterator[Config]:
-    products = any(map(staging.factors, features.nest.reductions))
-    turned = staging.candidate(features.nest)
-    if turned and not turned.reduction:
-        choices = _transposes(features, turned)
-    elif products and features.taps > WINDOW:
+    if features.transpose:
+        choices = _transposes(features, features.transpose)
+    elif features.bilinear and features.taps > WINDOW:
         choices = _products(features)
     elif (features.taps > _SMALL_WINDOW and not features.sharing) or (
         features.span_vector and features.span_vector.extent >= 16
@@ -81,7 +87,7 @@ def _in_order(features: LoopFeatures, sizes: dict[Dim, int], order: str) -> Conf
     return {"group": 1}
 
 
-def _transposes(features: LoopFeatures, found: staging.Candidate) -> Iterator[_Choice]:
+def _transposes(features: LoopFeatures, found: Transpose) -> Iterator[_Choice]:
     """Blocks that are turned in registers. Where the stores' rows are short, they interleave."""
     across, down = map(features.layout.holding, (found.across, found.down))
     if across.extent < min(down.extent, 8):
@@ -161,7 +167,7 @@ def _sweeps(features: LoopFeatures) -> Iterator[_Choice]:
         innermost = features.layout.spans[-1].name
         more: Config = {f"unroll.{innermost}": unroll, "steps": steps, "split": split}
         if span and dim is span:
-            more |= {"prefetch": "next", "staging": "row"}
+            more |= {"prefetch": "next", **dict.fromkeys(features.filled("passing"), TILE)}
         yield dim, width, items, more
 
 

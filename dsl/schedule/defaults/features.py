@@ -1,21 +1,45 @@
 """What the guesses go by: where memory is contiguous, and where outputs share their loads."""
 
 import math
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.knobs import ITEMS, vector_axes
-from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.reuse import Filling, Reuse, operands_of, stored_order
+from tilecl.dsl.schedule.tiling import ceil_div
 from tilecl.dsl.target import Target
 
 #: Spans of at most this many elements in all are a window, which one work-item takes.
 WINDOW = 64
 
 
+@dataclass(frozen=True)
+class Transpose:
+    """The stores are contiguous `across`, and the loads with these knobs `down`."""
+
+    across: ir.Axis
+    down: ir.Axis
+    loads: tuple[str, ...]
+
+
 class LoopFeatures:
-    def __init__(self, nest: Nest, target: Target) -> None:
-        self.nest, self.target = nest, target
+    def __init__(self, nest: Nest, target: Target, reuses: Mapping[str, Reuse]) -> None:
+        self.nest, self.target, self.reuses = nest, target, reuses
+        self.operands = operands_of(nest, reuses)
+        #: Whether it sums the products of two factors.
+        self.bilinear = any(c and c.bilinear for c in map(contraction, nest.reductions))
+        #: The accumulators that an output needs along the longest span.
+        self.sums = sum(len(n.values) for n in nest.reductions if set(n.over) & set(nest.wide))
+        self.transpose = None
+        if turned := {name: reuse.along for name, reuse in reuses.items() if reuse.along}:
+            down = next(iter(turned.values()))
+            names = tuple(name for name in turned if turned[name] is down)
+            self.transpose = Transpose(stored_order(nest)[-1], down, names)
         self.layout = nest.layout("contiguous", "stores", False)
         self.outputs, self.taps = volume(nest.axes), volume(nest.spans)
         #: Bytes in an element of the largest tensor.
@@ -37,6 +61,10 @@ class LoopFeatures:
             dim for dim in sorted(savings, key=savings.__getitem__)[:2] if savings[dim] < 0.9
         ]
         self.sharing.sort(key=self.layout.tiles.index, reverse=True)
+
+    def filled(self, filling: Filling) -> list[str]:
+        """The knobs that place a value in this way."""
+        return [name for name, r in self.reuses.items() if r.filling == filling and r.levels]
 
     def block(self, sizes: dict[Dim, int]) -> dict[ir.Axis, int]:
         """The extent along each axis of a block of outputs, in one trip along its spans."""

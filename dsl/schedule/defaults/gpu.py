@@ -7,19 +7,16 @@ from collections.abc import Iterator
 from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
-from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.defaults import staged
 from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
-from tilecl.dsl.schedule.knobs import LONG_ROW
-from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.schedule.knobs import is_long_row, powers_of_two
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.tiling import ceil_div
 
-#: Work-items that keep one compute unit busy.
-_BUSY = 1024
-
-#: Costs, in arithmetic instructions: of a byte from memory; of a word from the nearest cache; and
-#: of finding a work-item's place.
-_BYTE, _WORD, _START = 10, 4, 30
+#: Costs, in arithmetic instructions: of a word from the nearest cache, and of finding a
+#: work-item's place.
+_WORD, _START = 4, 30
 
 #: Bytes that a work-item moves best: fewer leave memory idle, and more scatter its requests.
 _LEAST_BYTES, _BEST_BYTES = 16, 48
@@ -27,31 +24,34 @@ _LEAST_BYTES, _BEST_BYTES = 16, 48
 #: Steps along a span that take a work-item less time than a second launch would.
 _SHORT = 32
 
-#: Values that a work-item can hold and still leave room for enough others.
-_REGISTERS = 160
+#: The share of its registers that a work-item can fill and still leave room for enough others.
+_FILLED = 5 / 8
 
-#: The registers of a large GPU's compute unit, and those that a work-item needs beside its values.
-_REGISTER_FILE, _SPARE = 1 << 16, 28
+#: The registers that a work-item needs beside its values.
+_SPARE = 28
 
 
 def guesses(features: LoopFeatures) -> Iterator[Config]:
     nest, target = features.nest, features.target
-    found = staging.candidate(nest)
-    if found and found.reduction and target.fast_local:
-        yield from staged.products(features, found)
-    if found and not found.reduction:
-        yield from staged.transposes(features, found)
+    if features.operands and target.fast_local:
+        yield from staged.products(features, features.operands)
+    if features.transpose:
+        yield from staged.transposes(features, features.transpose)
     rows = features.span_vector and features.span_vector.extent >= 16
-    plenty = features.outputs >= target.compute_units * _BUSY // 16
+    plenty = features.outputs >= _busy(features) // 16
     window = not nest.wide or bool(
         (features.taps <= WINDOW or features.sharing) and plenty and not rows
     )
     if window:
         yield from _windows(features)
-    if features.span_vector and nest.reused_row and volume(nest.wide) >= LONG_ROW:
-        yield from _long_rows(features, features.span_vector)
     if nest.wide and not (window and features.sharing and features.taps <= WINDOW):
         yield from _sweeps(features)
+    yield from staged.stencils(features)
+
+
+def _busy(features: LoopFeatures) -> int:
+    """The work-items that keep the device busy: half of those that it can hold."""
+    return features.target.compute_units * features.target.unit_items // 2
 
 
 def _aligned_width(features: LoopFeatures, dim: Dim | None) -> int:
@@ -105,15 +105,15 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
         instructions += elements * (size < 4) + elements / lanes
     moved = sum(access.bytes for access in nest.accesses) / features.outputs
     trips = features.taps / math.prod(features.unrolls.values())
-    times = (_BYTE * moved * outputs / trips, _WORD * words, instructions)
+    times = (features.target.byte_cost * moved * outputs / trips, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
     time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * features.element))
     # Loads that every output shares, such as weights, stay in registers beside the sums.
     held = outputs + sum(access.footprint(block) for access in nest.loads[1:]) * (outputs > width)
-    time *= max(held / _REGISTERS, 1)
+    time *= max(held / ((features.target.registers + 1) * _FILLED), 1)
     time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
-    time *= max(features.target.compute_units * _BUSY * outputs / features.outputs, 1) ** 0.5
+    time *= max(_busy(features) * outputs / features.outputs, 1) ** 0.5
     return float(time * math.prod(waste(dim, size) ** 0.5 for dim, size in sizes.items()))
 
 
@@ -129,6 +129,9 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
     widest = min(_aligned_width(features, dim), 8)
     if features.span_vector and features.span_vector.extent >= 256:
         widest = min(ALIGNMENT // features.element, 8)
+    held = _holding_team(features) if reread else None
+    if held and dim:
+        yield from _held_row(features, dim, held)
     for share, fill, width in (
         (16, 2, 8),
         (32, 2, 4),
@@ -139,7 +142,7 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
     ):
         width = min(width, widest)
         unroll = min(share // min(width, 4), share // 2)
-        wanted = features.target.compute_units * _BUSY * fill
+        wanted = _busy(features) * fill
         if features.span_vector:
             steps, items = volume(nest.wide) // width, features.outputs
             team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
@@ -160,21 +163,29 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
             f"unroll.{name}": unroll
             for name in (features.layout.spans[-1].name, nest.wide[-1].name)
         }
-        if reread and len(nest.loads) > 1 and volume(nest.wide) < LONG_ROW:
+        if reread and len(nest.loads) > 1 and not is_long_row(nest, features.target):
             # Weights can arrive while the row is reduced, if there are registers to spare.
             yield config | vector(dim, width) | {"loads": "early"}
         yield config | vector(dim, width)
 
 
-def _long_rows(features: LoopFeatures, dim: Dim) -> Iterator[Config]:
-    """Where a row takes most of the registers, a smaller team leaves more of them for it."""
-    team = 512
-    if features.target.max_group_size < 2 * team:
-        return
-    if not _REGISTER_FILE - 2 * team * _SPARE < dim.extent <= _REGISTER_FILE - team * _SPARE:
-        return
-    held: Config = {"collapse": "contiguous", "group": team, "team": team, f"unroll.{dim.name}": 64}
-    held |= {"unaligned": "branched"}
+def _holding_team(features: LoopFeatures) -> int | None:
+    """For a row that the largest team cannot keep in its registers, the largest team that can.
+
+    Each member needs some for itself, so fewer members leave more for the row.
+    """
+    target, length = features.target, volume(features.nest.wide)
+    teams = powers_of_two(min(target.max_group_size, 1024))[::-1]
+    room = {n: n * (min(target.unit_registers // n, target.registers) - _SPARE) for n in teams}
+    fitting = [team for team in teams if length <= room[team]]
+    long = features.span_vector and is_long_row(features.nest, target)
+    return fitting[0] if long and fitting and fitting[0] < teams[0] else None
+
+
+def _held_row(features: LoopFeatures, dim: Dim, team: int) -> Iterator[Config]:
+    """The row fills the compute unit, so only a prefetch overlaps its arithmetic with memory."""
+    held: Config = {"collapse": "contiguous", "group": team, "team": team, "unaligned": "branched"}
+    held[f"unroll.{dim.name}"] = dim.extent
     ahead: Config = {"prefetch": "next"}
     streamed = ahead | {"stores": "streamed"}
     # Each shifted load takes two vectors, out of the few registers that the row leaves.

@@ -1,14 +1,18 @@
-"""Guesses for a CPU's products: one factor in a panel, while the other streams past it."""
+"""Guesses for a CPU's products: one factor lies in a panel, while the other streams past it.
+
+A panel is the box of a factor that a work-item fills once, and reads in each serial step.
+"""
 
 import math
 from collections.abc import Iterator
 
-from tilecl.dsl import dtypes
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import Access
-from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector, waste
-from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.schedule.defaults.features import LoopFeatures, power_above, vector, waste
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.reuse import GROUP, TILE, Operands
+from tilecl.dsl.schedule.tiling import ceil_div
 
 #: With fewer steps, or fewer outputs that share each value, the copy does not pay.
 _LEAST = 16
@@ -19,11 +23,14 @@ _BYTES = 640 << 10
 #: Work-items for each core, so that none waits long for the last.
 _BUSY = 4
 
+#: What a split costs, for a span whose panel would not fit.
+_SPLIT = 1.2
+
 
 def guesses(features: LoopFeatures) -> list[Config]:
     """The best few, by their time for each multiply-add."""
-    found = staging.candidate(features.nest)
-    if not found or not found.reduction or features.taps < _LEAST:
+    found = features.operands
+    if not found or features.taps < _LEAST:
         return []
     # Of two that tie, the one that merges more.
     strategies = reversed(dict.fromkeys(features.nest.strategies.values()))
@@ -32,29 +39,39 @@ def guesses(features: LoopFeatures) -> list[Config]:
 
 
 def _options(
-    features: LoopFeatures, found: staging.Candidate, strategy: str
+    features: LoopFeatures, found: Operands, strategy: str
 ) -> Iterator[tuple[float, Config]]:
     nest, target = features.nest, features.target
     layout = nest.layout(strategy, "stores", False)
     across, down = layout.holding(found.across), layout.holding(found.down)
-    if down.extent < _LEAST or not set(found.operands[0].axes).isdisjoint(down.axes):
+    held = [features.reuses[name].value for name in found.columns]
+    if down.extent < _LEAST or any(set(value.axes) & set(down.axes) for value in held):
         return
+    # The other factor is read an element at a time, so one that is computed is made beforehand.
+    others = {name: features.reuses[name] for name in found.rows}
+    computed = [n for n, r in others.items() if not (isinstance(r.value, ir.Load) or r.windows)]
+    places = dict.fromkeys(found.columns, GROUP) | dict.fromkeys(computed, TILE)
     width = min(max(target.vector_width, 4), 1 << across.extent.bit_length() - 1)
     moves = sum(_moving(access, across, width, down, features.taps) for access in nest.accesses)
-    row = dtypes.SIZE[found.operands[0].dtype] * width * features.taps
+    row = sum(dtypes.SIZE[value.dtype] for value in held) * width * features.taps
     # Accumulators fill half the registers.
     for columns, rows in ((4, 4), (2, 8), (1, 8)) if width > 8 else ((2, 5), (1, 8)):
-        if columns * row > min(_BYTES, target.local_bytes):
+        if columns < features.sums:
+            rows = ceil_div(rows * columns, features.sums)
+        columns = max(columns // features.sums, 1)
+        parts = power_above(ceil_div(columns * row, min(_BYTES, target.local_bytes)))
+        if parts > 1 and not nest.splittable:
             continue
         sizes = {across: min(columns * width, across.extent), down: rows}
-        computed = ceil_div(sizes[across], width) * width / sizes[across]
-        computed *= math.prod(waste(dim, size) for dim, size in sizes.items())
-        cost = computed * (1 + (columns + 2 * rows) / (2 * columns * rows) + moves) / width
+        cost = ceil_div(sizes[across], width) / sizes[across] * (_SPLIT if parts > 1 else 1)
+        cost *= math.prod(waste(dim, size) for dim, size in sizes.items())
+        loads = columns * len(found.columns) + 2 * rows * len(found.rows)
+        cost *= 1 + loads / (2 * columns * rows * features.sums) + moves
         counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in layout.tiles}
-        turns = counts.pop(down)
-        shares = ceil_div(target.compute_units * _BUSY, math.prod(counts.values()))
-        serial = max(ceil_div(turns, shares), ceil_div(_LEAST, rows))
-        config: Config = {"collapse": strategy, "staging": "panel", **vector(across, width)}
+        steps = counts.pop(down)
+        shares = ceil_div(target.compute_units * _BUSY, math.prod(counts.values()) * parts)
+        serial = max(ceil_div(steps, shares), ceil_div(_LEAST, rows))
+        config: Config = {"collapse": strategy, "split": parts, **places, **vector(across, width)}
         config |= {f"item.{across.name}": columns, f"item.{down.name}": rows}
         config |= {"serial.axis": down.name, "serial.count": serial + serial // 2}
         innermost = layout.spans[-1]

@@ -1,14 +1,16 @@
-"""Guesses for a GPU's transposes and products, whose operands may pass through local memory."""
+"""Guesses for a GPU's transposes, products and stencils, which may share local memory."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from tilecl.dsl import ir
 from tilecl.dsl.compiled import ALIGNMENT
-from tilecl.dsl.schedule import staging
-from tilecl.dsl.schedule.defaults.features import LoopFeatures
+from tilecl.dsl.schedule.defaults.features import LoopFeatures, Transpose, power_above
 from tilecl.dsl.schedule.knobs import powers_of_two
-from tilecl.dsl.schedule.plan import Config, ceil_div
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.reuse import TILE, TRIP, Operands, stored_order
+from tilecl.dsl.schedule.tiling import STAGED_CHAIN, ceil_div
 
 #: A work-item's outputs across and down, and a work-group's columns and rows of work-items.
 _BLOCKS = (
@@ -16,82 +18,121 @@ _BLOCKS = (
     (4, 4, 16, 16), (4, 4, 16, 8), (4, 4, 8, 8), (2, 2, 16, 8),
 )  # fmt: skip
 
-#: Microseconds, fitted to products of many sizes on an H100: for a compute unit's instruction; for
-#: a trip's wait on memory; for the launch that joins the parts; and for each of their values.
-_INSTRUCTION, _TRIP, _JOIN, _PARTIAL = 2.6e-6, 0.35, 5.0, 1.6e-6
-
-#: Microseconds that the host needs for a launch. A faster kernel only waits for it.
-_LAUNCH = 10.0
+#: The accumulators of the largest block.
+_SUMS = 64
 
 _MOST_PARTS = 64
 
 
-def transposes(features: LoopFeatures, found: staging.Candidate) -> Iterator[Config]:
+def transposes(features: LoopFeatures, found: Transpose) -> Iterator[Config]:
     """Square blocks, turned in registers or in local memory."""
     side = min(ALIGNMENT // features.element, 8)
     config: Config = {"collapse": "contiguous", "group": 128, "grid": "2d", "group.x": 8}
     config |= {"vector.axis": found.across.name, "vector.width": side}
     aligned = all(features.layout.holding(a).extent % side == 0 for a in (found.across, found.down))
     turned = [config | {f"item.{found.down.name}": side}]
-    staged = [
-        _staged(found, 4, 4, 16, 16),
-        _staged(found, 1, 4, 32, 8),
-    ] * features.target.fast_local
+    placed: Config = {"collapse": "contiguous", **dict.fromkeys(found.loads, TILE)}
+    blocks = ((4, 4, 16, 16), (1, 4, 32, 8)) if features.target.fast_local else ()
+    staged = [placed | _framed(found.across, found.down, block) for block in blocks]
     if min(features.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
         yield from turned + staged if aligned else staged[::-1] + turned
 
 
-def _staged(found: staging.Candidate, across: int, down: int, columns: int, rows: int) -> Config:
+def stencils(features: LoopFeatures) -> Iterator[Config]:
+    """The halo of a stencil's last stage, and then of its first."""
+    axes = stored_order(features.nest)
+    halos = [name for name, reuse in features.reuses.items() if reuse.windows and not reuse.inner]
+    values = {name: features.reuses[name].value for name in halos}
+    beneath = set(ir.walk(operand for value in values.values() for operand in value.operands))
+    if len(axes) < 2 or not halos or not features.target.fast_local:
+        return
+    last = [name for name in halos if values[name] not in beneath]
+    for names in dict.fromkeys(map(tuple, (last, [n for n in halos if n not in last] or last))):
+        placed: Config = {"collapse": "none", **features.unrolled, **dict.fromkeys(names, TILE)}
+        yield placed | _framed(axes[-1], axes[-2], (4, 4, 16, 8))
+
+
+_Block = tuple[int, int, int, int]
+
+
+def _framed(across: ir.Axis, down: ir.Axis, block: _Block) -> Config:
+    wide, tall, columns, rows = block
     return {
-        "staging": "local",
-        "collapse": "shared" if found.reduction else "contiguous",
         "group": columns * rows,
         "group.x": columns,
-        "vector.axis": found.across.name,
-        "vector.width": min(across, 4),
-        f"item.{found.across.name}": ceil_div(across, 4),
-        f"item.{found.down.name}": down,
+        "vector.axis": across.name,
+        "vector.width": min(wide, 4),
+        f"item.{across.name}": ceil_div(wide, 4),
+        f"item.{down.name}": tall,
     }
 
 
 @dataclass(frozen=True)
 class _Product:
-    block: tuple[int, int, int, int]
+    block: _Block
     depth: int
     parts: int
 
 
-def products(features: LoopFeatures, found: staging.Candidate) -> Iterator[Config]:
+def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
     """Blocks by their expected time, each with the split that suits it."""
-    layout = features.nest.layout("shared", "stores", True)
+    nest = features.nest
+    layout = nest.layout("shared", "stores", True)
     width, height = (layout.holding(axis).extent for axis in (found.across, found.down))
-    if min(width, height) < 8:
+    if min(width, height) < 8 or not (features.bilinear or features.taps >= 16):
         return
 
     def cost(product: _Product) -> tuple[float, float]:
-        time = _time(features, width, height, product)
-        return max(time, _LAUNCH * min(product.parts, 2)), time
+        time = _time(features, found, width, height, product)
+        # A kernel that is faster than its launch only waits for the host.
+        return max(time, features.target.launch_us * min(product.parts, 2)), time
 
-    splits = powers_of_two(_MOST_PARTS if features.nest.splittable else 1)
+    # A part that is one chain needs no second level of accumulators.
+    least = min(power_above(ceil_div(features.taps, nest.chain(STAGED_CHAIN))), _MOST_PARTS)
+    splits = powers_of_two(_MOST_PARTS, least) if nest.splittable else (1,)
     # The largest blocks have no registers to spare for the loads of a deeper trip.
-    whole = [_Product(block, 8 if block[:2] == (8, 8) else 16, 1) for block in _BLOCKS]
+    whole = [
+        _Product(_shrunk(features, found, block), 8 if block[:2] == (8, 8) else 16, 1)
+        for block in _BLOCKS
+    ]
     ranked = sorted((min((replace(p, parts=n) for n in splits), key=cost) for p in whole), key=cost)
     other_depth = [replace(p, depth=8 if p.depth == 16 else 16) for p in ranked[:3]]
+    placed: Config = {"collapse": "shared", **dict.fromkeys(found.columns + found.rows, TRIP)}
     for product in *ranked[:5], min(whole, key=cost), *other_depth:
-        knobs: Config = {"staging.depth": product.depth, "split": product.parts}
-        yield _staged(found, *product.block) | knobs
+        knobs: Config = {f"unroll.{nest.wide[-1].name}": product.depth, "split": product.parts}
+        yield placed | _framed(found.across, found.down, product.block) | knobs
 
 
-def _time(features: LoopFeatures, width: int, height: int, product: _Product) -> float:
-    """That of the busiest compute unit, which either computes or waits for its loads."""
-    across, down, columns, rows = product.block
+def _shrunk(features: LoopFeatures, found: Operands, block: _Block) -> _Block:
+    """A block whose accumulators fit in registers. The side with more to load gives way."""
+    across, down, columns, rows = block
+    while across * down * features.sums > _SUMS and across * down > 1:
+        if down == 1 or (across > 1 and across * len(found.columns) > down * len(found.rows)):
+            across //= 2
+        else:
+            down //= 2
+    return across, down, columns, rows
+
+
+def _time(
+    features: LoopFeatures, found: Operands, width: int, height: int, product: _Product
+) -> float:
+    """In microseconds, that of the busiest compute unit, which computes or waits for its loads."""
+    target, (across, down, columns, rows) = features.target, product.block
     trips = ceil_div(features.taps, product.depth * product.parts)
     parts = ceil_div(features.taps, product.depth * trips)
     groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
     groups *= features.outputs // (width * height) * parts
-    items = ceil_div(groups, features.target.compute_units) * columns * rows
-    step = across * down + 3 * (across + down) + 28 * (across / rows + down / columns)
+    items = ceil_div(groups, target.compute_units) * columns * rows
+    sums, wide, tall = (
+        across * down * features.sums,
+        across * len(found.columns),
+        down * len(found.rows),
+    )
+    step = sums + 3 * (wide + tall) + 28 * (wide / rows + tall / columns)
     # A short sum cannot hide a large block's first loads and last stores.
-    work = (items + 16) * (step * trips * product.depth + 2 * (across * down) ** 2)
-    joining = _JOIN + _PARTIAL * features.outputs * parts if parts > 1 else 0
-    return math.hypot(_INSTRUCTION * work, _TRIP * trips) + joining
+    work = (items + 16) * (step * trips * product.depth + 2 * sums**2)
+    # Each partial result is written once and read once, by a launch of its own.
+    moved = 8 * features.outputs * features.sums * parts * target.byte_cost / target.compute_units
+    joining = target.launch_us / 2 + moved * target.instruction_us if parts > 1 else 0
+    return math.hypot(target.instruction_us * work, target.latency_us * trips) + joining

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from tilecl.dsl.schedule import staging
 from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector
-from tilecl.dsl.schedule.plan import SHORT_LOOP, Config, ceil_div
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.reuse import GROUP
+from tilecl.dsl.schedule.tiling import SHORT_LOOP, ceil_div
 
 #: Shorter rows are nearly covered by the accumulators that fit in registers.
 _ROW_BYTES = 2048
@@ -26,7 +27,9 @@ _PART_ROWS = 64
 def guesses(features: LoopFeatures) -> Iterator[Config]:
     """For a loop whose largest load runs along its outputs, and has no element read twice."""
     nest, dim, target = features.nest, features.tile_vector, features.target
-    if not dim or not staging.strip(nest) or dim.extent * features.element < _ROW_BYTES:
+    names = features.filled("accumulated")
+    together = len(names) == len(nest.reductions) and len({n.over for n in nest.reductions}) == 1
+    if not dim or not together or dim.extent * features.element < _ROW_BYTES:
         return
     load = nest.loads[0]
     if not load.is_row(dim.axes) or load.buffer.size < features.outputs * features.taps:
@@ -42,7 +45,7 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
     split = 1 << (max(split, ceil_div(trips, SHORT_LOOP), 1) - 1).bit_length()
     # Where a split leaves cores idle, they share each row.
     serial = ceil_div(serial, ceil_div(target.compute_units, items * split))
-    config: Config = {"collapse": "contiguous", "staging": "strip", **vector(dim, width)}
+    config: Config = {"collapse": "contiguous", **dict.fromkeys(names, GROUP), **vector(dim, width)}
     config |= {"serial.axis": dim.name, "serial.count": serial + serial // 2, "split": split}
     for steps in "apart", "adjacent":
         yield config | {f"unroll.{span.name}": rows, "steps": steps}

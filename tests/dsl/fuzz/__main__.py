@@ -11,16 +11,17 @@ import tilecl as tl
 from tests.dsl.fuzz.checking import check
 from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
+from tests.dsl.placements.__main__ import with_placements
 from tests.dsl.verifying import verified
-from tests.ops.devices import both_styles, disguised
-from tilecl.dsl.schedule import knobs, staging
+from tests.ops.devices import GPU_FACTS, both_styles, disguised
+from tilecl.dsl.schedule import knobs, reuse
 
 
 @functools.cache
 def devices():
     """The present device, as each kind that the back end writes other code for."""
     cpu, gpu = both_styles()
-    small = disguised(cpu=False, fast_local=True, max_group_size=16, local_bytes=1024)
+    small = disguised(**GPU_FACTS, max_group_size=16, local_bytes=1024)
     single = disguised(cpu=True, fast_local=False, max_group_size=1, vector_width=4)
     return [*[("CPU", cpu), ("GPU", gpu)] * 4, ("one-item CPU", single), ("small GPU", small)]
 
@@ -32,16 +33,12 @@ def random_config(space, seed):
     if kind == "short":
         sizes = [name for name in config if ".item." in name or ".unroll." in name]
         config |= {name: int(rng.choice([1, 1, 2, 3])) for name in sizes}
-    # Few kernels can be staged or split, so those that can often are.
-    for knob, value, odds in ((".staging", "local", 0.7), (".split", rng.choice([2, 4, 8]), 0.25)):
-        config |= {name: value for name in config if name.endswith(knob) and rng.random() < odds}
-    for held in "panel", "row":
-        names = [name for name, choices in space.knobs.items() if held in choices]
-        config |= {name: held for name in names if rng.random() < 0.6}
-    for loop in [name.removesuffix("staging") for name, c in space.knobs.items() if "strip" in c]:
-        if rng.random() < 0.7:
-            axis = str(rng.choice(space.knobs[f"{loop}serial.axis"][1:]))
-            config |= {f"{loop}staging": "strip", f"{loop}serial.axis": axis}
+    # Few kernels have placements or can be split, so those that can often are.
+    parts = int(rng.choice([2, 4, 8]))
+    config |= {name: parts for name in config if name.endswith(".split") and rng.random() < 0.25}
+    if rng.random() < 0.7:
+        config |= {name: 1 for name in config if name.endswith(".team") and rng.random() < 0.5}
+        config = with_placements(space, config, rng)
     return space.default if kind == "default" else space.fit(config)
 
 
@@ -56,8 +53,8 @@ def attempt(choices, seed, config=None):
 
     try:
         # These tensors are too small to be streamed, prefetched or given a strip otherwise.
-        lowered = mock.patch.multiple(knobs, STREAMED_BYTES=0, LONG_ROW=0)
-        short = mock.patch.object(staging, "_SHORTEST_COLUMN", 2)
+        lowered = mock.patch.multiple(knobs, STREAMED_BYTES=0, ROWS_AT_ONCE=1 << 20)
+        short = mock.patch.object(reuse, "_SHORTEST_COLUMN", 2)
         with tl.use(devices()[seed % 10][1]), lowered, short, verified():
             check(case, seed, pick)
     except Exception as error:

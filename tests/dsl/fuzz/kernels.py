@@ -13,7 +13,7 @@ from tilecl.dsl import dtypes
 ROOM = 40_000
 #: The greatest magnitude of finite float data.
 DATA_BOUND = 4
-THEMES = {None: 6, "product": 2, "scan": 1.2, "turned": 0.7, "cancelled": 1}
+THEMES = {None: 6, "product": 2, "scan": 1.2, "turned": 0.7, "cancelled": 1, "window": 1.2}
 
 
 @dataclass
@@ -220,6 +220,7 @@ class _Writer:
             "operation": 6 * bool(depth),
             "reduce": 4 * bool(depth),
             "product": bool(depth and kind == "float"),
+            "window": 0.5 * bool(depth and kind == "float" and scope),
             "turned": 0.8,
             "cancelled": 0.4 * bool(depth and kind == "float"),
             "scan": 2 * bool(depth and spans and kind != "bool"),
@@ -236,6 +237,8 @@ class _Writer:
                 return self.load(kind, choose.shuffled(scope), exact)
             case "product", _:
                 return self.product(scope)
+            case "window", _:
+                return self.window(scope, depth)
             case "cancelled", _:
                 return self.cancelled(scope, depth)
             case "again", _:
@@ -267,11 +270,38 @@ class _Writer:
             axes = [axis for axis in scope if axis not in lacked]
             at = len(axes) - self.choose.below(min(len(axes), 1) + 1)
             sides.append(self.load("float", axes[:at] + over + axes[at:], True))
-        a, b = sides
-        terms = values.floating("", sides, a.bound * b.bound, a.grain * b.grain)
-        text = f"tl.sum({a} * {b}, {values.listed(over)})"
+        if self.choose.chance(0.3):
+            sides.append(self.load("float", self.choose.shuffled(scope + over)[:1], True))
+        bound, grain = (math.prod(getattr(v, name) for v in sides) for name in ("bound", "grain"))
+        terms, mask = values.floating("", sides, bound, grain), ""
+        if self.choose.chance(0.3):
+            other = self.choose.pick("n", *(f"{axis.name} * 3 - 1" for axis in scope))
+            mask = f", where={over[0].name} {self.choose.pick('<', '<=', '>')} {other}"
+            terms = replace(terms, axes=terms.axes | set(scope))
+        text = f"tl.sum({' * '.join(map(str, sides))}, {values.listed(over)}{mask})"
         total = values.summed(text, terms, indices.points(over))
         return self.assign(replace(total, axes=total.axes - set(over)))
+
+    def window(self, scope, depth):
+        """A sum of any value, whose neighbouring outputs' terms overlap."""
+        choose, inner, over = self.choose, list(scope), []
+        tiles = [number for number, axis in enumerate(scope) if not axis.span]
+        for number in choose.shuffled(tiles)[: choose.pick(1, 2)]:
+            axis, span = scope[number], Axis(self.name("k"), choose.pick(3, 2, 5), True)
+            stride, dilation = choose.pick((1, 1), (1, 1), (2, 1), (1, 2), (1, -1), (3, 1))
+            reach = abs(dilation) * (span.extent - 1)
+            inner[number] = Axis(self.name("w"), stride * max(axis.extent - 1, 0) + reach + 1, True)
+            position = f"{stride} * {axis.name} + {dilation} * {span.name}"
+            self.body.append(f"    {span.name} = tl.span({span.extent})")
+            self.body.append(f"    {inner[number].name} = {position} + {reach * (dilation < 0)}")
+            over.append(span)
+        if not over or indices.points(inner + over) > ROOM:
+            return self.load("float", scope, True)
+        # A position is no span, so nothing may reduce over it.
+        inner = [axis if axis in scope else replace(axis, span=False) for axis in inner]
+        term = self.value("float", inner, depth - 1, True)
+        total = values.summed(f"tl.sum({term}, {values.listed(over)})", term, indices.points(over))
+        return self.assign(replace(total, axes=frozenset(scope)))
 
     def cancelled(self, scope, depth):
         """Exactly 0, but only if a large and rounded value is the same at each of its uses."""

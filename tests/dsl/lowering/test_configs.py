@@ -37,10 +37,10 @@ def test_random_configs(name, style):
         ("stencil", {"collapse": "masked", "vector.width": 8}, 1, "% 35u"),
         ("row reduction", {"team": 16, "group": 64, "split": 1}, 1, "barrier("),
         ("row reduction", {"team": 1, "split": 8, "vector.width": 4}, 2, "partial"),
-        ("softmax", {"team": 8, "staging": "none", "vector.width": 4, "item.i": 1}, 1, "barrier("),
+        ("softmax", {"team": 8, "place0": "use", "vector.width": 4, "item.i": 1}, 1, "barrier("),
         ("scan", {"team": 8, "split": 4, "unroll.k": 2, "vector.width": 2}, 3, "running"),
-        ("product", {"staging": "local", "group": 16, "group.x": 4, "item.i": 3}, 1, "staged"),
-        ("transpose", {"staging": "local", "group": 32, "group.x": 8, "item.i": 2}, 1, "staged"),
+        ("product", {"place0": "trip", "group": 16, "group.x": 4, "item.i": 3}, 1, "per_trip"),
+        ("transpose", {"place0": "tile", "group": 32, "group.x": 8, "item.i": 2}, 1, "per_tile"),
     ],
 )
 def test_each_strategy(name, knobs, launches, mark, style):

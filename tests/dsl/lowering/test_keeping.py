@@ -38,9 +38,11 @@ def test_it_changes_no_result(seed, in_place):
     x = tl.tensor(array)
     y = None if in_place else tl.tensor(array)
     config = shares.workload(x, y, costly).space.sample(rng)
-    config |= first_loop({"staging": "row", "vector.axis": "k", "unroll.j": 2})
+    config |= first_loop({"place0": "tile", "vector.axis": "k", "unroll.j": 2})
+    if in_place:
+        config["loop0.team"] = 1
     prepared = shares.prepare(x, y, costly, config=config)
-    assert prepared.config["loop0.staging"] == "row"
+    assert prepared.config["loop0.place0"] == "tile"
     values = np.exp(array) + np.arange(37)
     expected = values / values.sum((1, 2), keepdims=True)
     prepared(x, y, costly)
@@ -50,7 +52,7 @@ def test_it_changes_no_result(seed, in_place):
 def test_only_costly_values_that_fit_in_local_memory_are_kept():
     def offered(function):
         x = tl.tensor(np.zeros((7, 9, 37), "float32"))
-        return "loop0.staging" in shares.workload(x, None, function).space.knobs
+        return "loop0.place0" in shares.workload(x, None, function).space.knobs
 
     assert offered(costly)
     assert not offered(lambda value, k: value * value + k)

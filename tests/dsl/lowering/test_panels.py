@@ -31,13 +31,18 @@ def model(x, w):
     return np.einsum("cijab,ocab->oij", sliding_window_view(padded, (3, 3), (1, 2))[:, ::2], w)
 
 
+WEIGHTS = {"place0": "use", "place1": "group"}
+
+
 @pytest.mark.parametrize(
     ("dtype", "knobs"),
     [
         ("float32", {}),
         ("float16", {"collapse": "shared", "item.j": 3, "serial.count": 2}),
         ("float32", {"collapse": "none", "item.i": 2, "vector.width": 4, "unroll.c": 2}),
-        ("float32", {"collapse": "none", "serial.axis": "i", "item.i": 2, "item.o": 2}),
+        ("float32", {"collapse": "none", "serial.axis": "i", "item.i": 2, "item.o": 2} | WEIGHTS),
+        ("float32", {"vector.axis": "dj", "vector.width": 2}),
+        ("float32", {"split": 2, "unroll.dj": 1}),
         ("float32", {"vector.width": 1, "unroll.c": 5, "unroll.di": 3, "item.o": 2}),
     ],
 )
@@ -46,36 +51,18 @@ def test_either_factor_at_ragged_extents(dtype, knobs):
     with tl.use(both_styles()[0]):
         prepared = filtered.prepare(x, w, config=first_loop(knobs))
         np.testing.assert_array_equal(prepared(x, w), model(x, w))
-    assert prepared.config["loop0.staging"] == "panel"
+    assert "group" in (prepared.config["loop0.place0"], prepared.config["loop0.place1"])
     assert "__local" in prepared.source
     assert "barrier" not in prepared.source
-    assert prepared.temp_bytes == 0
+    assert (prepared.temp_bytes > 0) == ("split" in knobs)
     assert prepared.launches[0].local_size == (1,)
 
 
-@pytest.mark.parametrize(
-    ("knobs", "reason"),
-    [
-        ({"collapse": "shared", "item.j": 16, "item.o": 2}, "several tiles"),
-        ({"vector.axis": "dj", "vector.width": 2}, "along a span"),
-    ],
-)
-def test_a_config_that_cannot_have_one_is_refused_and_fitted(knobs, reason):
-    with tl.use(both_styles()[0]):
-        x, w = operands()
-        space = filtered.workload(x[:, :6], w[:2]).space
-    config = first_loop({"staging": "panel", "vector.axis": "j", "vector.width": 4} | knobs)
-    with pytest.raises(tl.ArgumentError, match=reason):
-        space.check(config)
-    assert space.fit(config)["loop0.staging"] == "none"
-
-
-def test_a_panel_keeps_within_local_memory_and_off_gpus():
+def test_a_panel_keeps_within_local_memory_by_a_split():
     arrays = operands(channels=1000)
     with tl.use(disguised(cpu=True, vector_width=8, local_bytes=32768)):
-        space = filtered.workload(*arrays).space
-        assert space.default["loop0.staging"] == "none"
+        prepared = filtered.prepare(*arrays)
+        assert (prepared.config["loop0.place0"], len(prepared.launches)) == ("group", 2)
+        np.testing.assert_array_equal(prepared(*arrays), model(*arrays))
         with pytest.raises(tl.ArgumentError, match="bytes of local memory"):
-            space.check(first_loop({"staging": "panel", "serial.axis": "o", "item.o": 1}))
-    with tl.use(both_styles()[1]):
-        assert "panel" not in filtered.workload(*arrays).space.knobs["loop0.staging"]
+            filtered.workload(*arrays).space.check(prepared.config | {"loop0.split": 1})

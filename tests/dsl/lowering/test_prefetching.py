@@ -12,7 +12,7 @@ from tests.ops.devices import both_styles
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.schedule.space import Space, plans
 
-NVIDIA = dataclasses.replace(GPU, ptx=True, compute_units=100)
+NVIDIA = dataclasses.replace(GPU, ptx=True, compute_units=100, unit_registers=1 << 16)
 HELD = {"team": 512, "group": 512, "vector.width": 4, "unroll.k": 64, "prefetch": "next"}
 
 
@@ -41,7 +41,7 @@ def test_a_cpu_asks_once_for_each_vector_in_its_second_sweep():
 
 
 @pytest.mark.parametrize(("more", "rows"), [({}, 100), ({"serial.axis": "i"}, 1)])
-def test_the_next_row_is_that_of_the_next_turn_or_the_next_work_group(more, rows):
+def test_the_next_row_is_that_of_the_next_step_or_the_next_work_group(more, rows):
     _, space = space_of(softmax, (200, 20001), NVIDIA)
     [plan] = plans(space, space.fit(first_loop(HELD | more)))
     assert (plan.prefetched.distance, plan.prefetched.length) == (rows * 20001, 16384)

@@ -9,7 +9,14 @@ from tests.dsl.lowering.test_panels import filtered, model, operands
 
 pytestmark = pytest.mark.usefixtures("gpu_style")
 
-STAGED = {"staging": "local", "collapse": "shared", "group": 16, "group.x": 4}
+STAGED = {
+    "place0": "trip",
+    "place1": "trip",
+    "unroll.k": 8,
+    "collapse": "shared",
+    "group": 16,
+    "group.x": 4,
+}
 
 
 @tl.kernel
@@ -33,9 +40,9 @@ def factors(dtype, rows, length, columns):
 )
 def test_what_follows_the_sum_sees_all_of_it(dtype, length, split, parts):
     a, b, bias = factors(dtype, 11, length, 13)
-    config = first_loop(STAGED | {"split": split, "staging.depth": 8, "item.i": 2})
+    config = first_loop(STAGED | {"split": split, "item.i": 2})
     prepared = dense.prepare(a, b, bias, config=config)
-    assert (prepared.config["loop0.staging"], len(prepared.launches)) == ("local", 2)
+    assert (prepared.config["loop0.place0"], len(prepared.launches)) == ("trip", 2)
     assert prepared.launches[0].global_size[2] == 3 * parts
     np.testing.assert_array_equal(prepared(a, b, bias), np.maximum(a @ b + bias, -40))
 
@@ -51,7 +58,7 @@ def test_steps_past_the_end_add_nothing_even_beside_an_infinity():
 def test_a_part_may_end_inside_a_window():
     x, w = operands(channels=7)
     prepared = filtered.prepare(x, w, config=first_loop(STAGED | {"split": 4, "item.o": 3}))
-    assert (prepared.config["loop0.staging"], len(prepared.launches)) == ("local", 2)
+    assert (prepared.config["loop0.place0"], len(prepared.launches)) == ("trip", 2)
     np.testing.assert_array_equal(prepared(x, w), model(x, w))
 
 

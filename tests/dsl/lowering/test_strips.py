@@ -27,7 +27,7 @@ def centred(value, k):
     return tl.max(value - tl.mean(value, k), k)
 
 
-STRIP = {"staging": "strip", "serial.axis": "j", "item.j": 1}
+STRIP = {"place0": "group", "serial.axis": "j", "item.j": 1}
 REDUCTIONS = {
     "sum": (tl.sum, np.sum, "float32", "float32"),
     "narrow sum": (tl.sum, np.sum, "uint8", "int64"),
@@ -46,14 +46,14 @@ def test_it_changes_no_result(name, seed, split):
     config = columns.workload(x, reduce, result).space.sample(rng)
     config |= first_loop(STRIP | {"serial.count": 4, "unroll.k": 3, "item.n": 2, "split": split})
     prepared = columns.prepare(x, reduce, result, config=config)
-    assert (prepared.config["loop0.staging"], len(prepared.launches)) == ("strip", split)
+    assert (prepared.config["loop0.place0"], len(prepared.launches)) == ("group", split)
     np.testing.assert_array_equal(prepared(x, reduce, result), model(x, 1))
 
 
 def test_long_columns_of_long_rows_use_it_by_default_and_stay_accurate():
     x = np.full((1, 9001, 515), 0.1, "float32")
     prepared = columns.prepare(x, tl.sum, "float32")
-    assert prepared.config["loop0.staging"] == "strip"
+    assert prepared.config["loop0.place0"] == "group"
     np.testing.assert_allclose(prepared(x, tl.sum, "float32"), x.sum(1, "float64"), rtol=2e-6)
 
 
@@ -73,9 +73,7 @@ def test_it_keeps_within_local_memory():
 
 def test_it_is_offered_only_for_independent_reductions_down_columns():
     def offered(x, reduce):
-        return "strip" in columns.workload(x, reduce, "float32").space.knobs.get(
-            "loop0.staging", ()
-        )
+        return "loop0.place0" in columns.workload(x, reduce, "float32").space.knobs
 
     x = tl.tensor(np.zeros((2, 40, 40), "float32"))
     assert offered(x, spread)

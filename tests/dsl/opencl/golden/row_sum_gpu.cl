@@ -17,7 +17,7 @@ __kernel void row_sum_0_kernel(
     __local float *p = shared + member;
     __local float *p1 = shared + (member - (member & 7));
     __local float *p2 = shared + (member - (member >> 3) * 8);
-    __global float *p3 = partial_ + (i + part * 4);
+    __global float *p3 = partial_ + (part * 4 + i);
     int v5 = member <= 0;
     float acc = 0.0f;
     for (int k = v2; k < v3; k++) {

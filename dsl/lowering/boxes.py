@@ -1,0 +1,157 @@
+"""A box: a placement's array, as it lies over the loop's axes at one moment."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from math import gcd, prod
+
+from tilecl.dsl.analysis import affine
+from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.lowering.code import Memory, Value
+from tilecl.dsl.lowering.emitter import Emitter
+from tilecl.dsl.lowering.points import Element, Point, crossed, inwards, point_at, start_of
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.placement import RUN, Halo, Placement, Share, Side, Slots, Stretch
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where a work-group stands. Slots are counted from its first tile."""
+
+    #: Along each tile dimension: its first tile, and the first of the present serial step.
+    first: Mapping[Dim, Affine]
+    current: Mapping[Dim, Affine]
+    #: Which part of a split span it takes.
+    part: Affine
+    #: The index of this work-item in it.
+    worker: Affine
+
+
+class Box:
+    """`trip` says which stretch of a staged span it holds, and `part` which part of a result."""
+
+    def __init__(
+        self,
+        code: Emitter,
+        placement: Placement,
+        frame: Frame,
+        trip: Affine | None = None,
+        part: int = 0,
+    ) -> None:
+        self._code, self.placement, self._frame, self._trip = code, placement, frame, trip
+        self._stored = stored = placement.parts[part]
+        name = "bins" if placement.reuse.filling == "scattered" else f"per_{placement.level}"
+        self.memory: Memory = code.memory.local(
+            (placement.value, part), name, stored.dtype, placement.size, stored.bounds
+        )
+        self._origins = {side: self._origin(side) for side in placement.sides}
+
+    def _origin(self, side: Side) -> Affine:
+        """The first slot, the first output or the first position that it holds along a side."""
+        frame = self._frame
+        match side:
+            case Slots(tiling):
+                return (frame.current[side.dim] - frame.first[side.dim]) * tiling.size
+            case Halo(tiling):
+                tile = self._code.forms.named("", frame.current[side.dim])
+                start = inwards(tile, tiling.size, tiling.breadth, side.dim.extent)
+                return self._code.forms.named("", start)
+            case Stretch(dim, length, partial=True):
+                number = frame.part if self._trip is None else self._trip
+                return inwards(number, length, length, dim.extent)
+        return Affine()
+
+    def holds(self, point: Point) -> bool:
+        """Whether the point says where it lies in the box. If so, it lies inside."""
+        return all(axis in point for axis in self.placement.value.axes) and all(
+            side.dim in point
+            or (isinstance(side, Halo) and side.window in point)
+            or (isinstance(side, Stretch) and not side.partial)
+            for side in self.placement.sides
+        )
+
+    def address(self, point: Point) -> Affine:
+        whole, *strides = self.placement.strides
+        indices = [self._index(side, point) for side in self.placement.sides]
+        last = self.placement.sides[-1] if indices else None
+        if self.placement.banked and isinstance(last, Slots):
+            # Work-items' vectors lie side by side, so that they read different banks.
+            run = gcd(last.tiling.size, RUN)
+            tile, offset = divmod(indices[-1], last.tiling.size)
+            vector, lane = divmod(offset, run)
+            indices[-1] = (vector * last.tiles + tile) * run + lane
+        address = affine.total(list(zip(indices, strides, strict=True)))
+        return address if self._trip is None else address + self._trip % 2 * whole
+
+    def _index(self, side: Side, point: Point) -> Affine:
+        origin = self._origins[side]
+        match side:
+            case Halo(window=w):
+                return (point[w.axis] - origin) * w.stride + point[w.span] * w.dilation - w.low
+            case Stretch(partial=False):
+                return point[side.dim.axes[0]]
+        return point[side.dim] - origin
+
+    def read(self, point: Point, lanes: int) -> Value:
+        """With one lane, the value is known to be the same in all of the point's."""
+        memory, address = self._code.memory, self.address(point)
+        if lanes == 1:
+            address = memory.by_lane(address, self._code.forms.width_of(address))[0]
+        return memory.load(self.memory, address, self._stored.dtype)
+
+    def write(self, element: Element, value: Value) -> None:
+        self._code.memory.store(self.memory, self.address(element.point), value, element.mask)
+
+    @contextmanager
+    def share(self) -> Iterator[list[Element]]:
+        """This work-item's elements in one round of the fill's loops, which stay open."""
+        code, placement = self._code, self.placement
+        sides, shares = placement.sides, placement.shares
+        rest, places = self._frame.worker, {}
+        order = sorted(range(len(sides)), key=lambda n: (n != placement.contiguous, -n))
+        for number in order[:-1]:
+            rest, places[number] = divmod(rest, shares[number].workers)
+        places |= dict.fromkeys(order[-1:], rest)
+        units: Point = {axis: Affine() for axis in placement.value.axes if axis.extent == 1}
+        busy = code.forms.below(self._frame.worker, prod(share.workers for share in shares))
+        with ExitStack() as loops:
+            factors = [[Element(units, busy)]]
+            for number, (side, share) in enumerate(zip(sides, shares, strict=True)):
+                rounds = list(map(Affine, range(1 if share.looped else share.rounds(side))))
+                if share.looped:
+                    ends = map(code.math.integer, (0, share.rounds(side)))
+                    index = loops.enter_context(code.build.loop(side.dim.name, *ends))
+                    rounds = [code.forms.form(index)]
+                runs = [each * share.workers + places[number] for each in rounds]
+                factors.append(self._elements(side, share, runs))
+            yield crossed(code, factors)
+
+    def _elements(self, side: Side, share: Share, runs: Sequence[Affine]) -> list[Element]:
+        forms, run = self._code.forms, share.run
+        lanes = [forms.lane(run)] if share.simd else list(map(Affine, range(run)))
+        return [
+            Element(
+                self._point(side, inwards(number, run, run, side.length) + lane),
+                forms.below(number * run, side.length),
+            )
+            for number, lane in itertools.product(runs, lanes)
+        ]
+
+    def _point(self, side: Side, index: Affine) -> Point:
+        origin = self._origins[side]
+        match side:
+            case Slots(tiling):
+                tile, offset = divmod(index, tiling.size)
+                tile = affine.minimum(self._frame.current[side.dim] + tile, tiling.tiles - 1)
+                return point_at(side.dim, start_of(tiling, tile) + offset) | {
+                    side.dim: origin + index
+                }
+            case Halo(window=w) if w.stride == 1:
+                # Only their sum matters, so one of the two may leave its range.
+                return {w.axis: origin + index + w.low, w.span: Affine(), w: index}
+            case Halo(window=w):
+                return {w.axis: origin, w.span: (index + w.low) * w.dilation, w: index}
+            case Stretch(partial=True):
+                return point_at(side.dim, origin + index) | {side.dim: origin + index}
+        return point_at(side.dim, index)

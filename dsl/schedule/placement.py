@@ -1,0 +1,130 @@
+"""Placements: the box of a value that lies in local memory, its layout, and who fills it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.ranges import Range
+from tilecl.dsl.analysis.windows import Window
+from tilecl.dsl.compiled import ALIGNMENT
+from tilecl.dsl.schedule.collapse import Dim
+from tilecl.dsl.schedule.reuse import Reuse
+from tilecl.dsl.schedule.tiling import Tiling, ceil_div
+
+#: The most neighbouring elements that a GPU's work-item moves at once.
+RUN = 4
+
+
+@dataclass(frozen=True)
+class Slots:
+    """A side with one place for each output of `tiles` tiles, even where two of them overlap."""
+
+    tiling: Tiling
+    tiles: int
+
+    @property
+    def dim(self) -> Dim:
+        return self.tiling.dim
+
+    @property
+    def length(self) -> int:
+        return self.tiles * self.tiling.size
+
+
+@dataclass(frozen=True)
+class Halo:
+    """A side with one place for each position that the windows of a work-group's outputs cover."""
+
+    tiling: Tiling
+    window: Window
+
+    @property
+    def dim(self) -> Dim:
+        return self.tiling.dim
+
+    @property
+    def length(self) -> int:
+        return self.window.positions(self.tiling.breadth)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """A side along spans: a whole one, or the `partial` stretch of one trip or one part."""
+
+    dim: Dim
+    length: int
+    partial: bool = False
+
+
+Side: TypeAlias = Slots | Halo | Stretch
+
+
+@dataclass(frozen=True)
+class Share:
+    """How a side is filled: `workers` work-items take `run` neighbours each, round after round."""
+
+    workers: int = 1
+    run: int = 1
+    #: Whether a run is one vector.
+    simd: bool = False
+    #: Whether the rounds are a loop, or are written out.
+    looped: bool = False
+
+    def rounds(self, side: Side) -> int:
+        return ceil_div(side.length, self.run * self.workers)
+
+    def copies(self, side: Side) -> int:
+        """How many times the code for an element is written out."""
+        return (1 if self.looped else self.rounds(side)) * (1 if self.simd else self.run)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The type in which a value is kept."""
+
+    dtype: str
+    bounds: Range | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    reuse: Reuse
+    level: str
+    #: Outermost first.
+    sides: tuple[Side, ...]
+    shares: tuple[Share, ...]
+    #: The side along which neighbouring work-items fill it.
+    contiguous: int
+    #: One, or one for each part of a reduction of several values.
+    parts: tuple[Stored, ...]
+    #: Two for a trip, of which one is filled while the other is read. Bins may have more.
+    copies: int = 1
+    #: Whether work-items' accesses are spread over the banks of local memory.
+    banked: bool = False
+
+    @property
+    def value(self) -> ir.Expr:
+        return self.reuse.value
+
+    @cached_property
+    def strides(self) -> tuple[int, ...]:
+        """That of a whole copy, and then that of each side."""
+        lengths = [side.length for side in self.sides]
+        if self.banked and len(lengths) > 1:
+            # Rows stay aligned, and a column falls in different banks.
+            lengths[-1] = ceil_div(lengths[-1], RUN) * RUN + RUN
+        unit = ALIGNMENT // min(dtypes.SIZE[part.dtype] for part in self.parts)
+        size = math.prod(lengths)
+        whole = size if self.reuse.filling == "scattered" else ceil_div(size, unit) * unit
+        return whole, *ir.contiguous_strides(tuple(lengths))
+
+    @property
+    def grows_serially(self) -> bool:
+        return any(isinstance(s, Slots) and s.tiles > s.tiling.abreast for s in self.sides)
+
+    @property
+    def size(self) -> int:
+        """The elements in each part's array."""
+        return self.strides[0] * self.copies

@@ -1,3 +1,5 @@
+#define _DEFAULT_SOURCE 1 /* for setenv */
+
 #include "launch.h"
 
 #include <stdio.h>
@@ -52,6 +54,10 @@ static cl_context context_of(cl_command_queue queue) {
 
 cl_command_queue open_queue(void) {
     cl_int status;
+#ifndef _WIN32
+    /* PoCL 7 would load a value again after a barrier, though its memory has changed by then. */
+    setenv("POCL_PREGION_VALUE_REMAT", "0", 0);
+#endif
     cl_device_id device = find_device();
     cl_context context = clCreateContext(NULL, 1, &device, NULL, NULL, &status);
     check(status, "clCreateContext");

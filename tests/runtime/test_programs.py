@@ -54,6 +54,22 @@ def test_the_disk_cache_drops_its_oldest_binaries(monkeypatch, tmp_path):
     assert programs._read(tmp_path / "19") == bytes(200)
 
 
+@tl.kernel
+def running_sum(x):
+    y = tl.empty(x.shape, x.dtype)
+    for i in tl.tile(len(x)):
+        k = tl.span(x.shape[1])
+        y[i, k] = tl.cumsum(x[i, k], k)
+    return y
+
+
+def test_a_built_program_keeps_what_it_loaded_before_a_barrier():
+    """PoCL 7 loaded it again."""
+    x = ramp(8, 67)
+    config = {"loop0.team": 32, "loop0.group": 32, "loop0.vector.width": 1, "loop0.unroll.k": 2}
+    np.testing.assert_array_equal(running_sum.prepare(x, config=config)(x), x.cumsum(1))
+
+
 def test_the_lru_drops_what_was_used_longest_ago():
     made, cache = [], Lru(2)
     for key in "abacab":

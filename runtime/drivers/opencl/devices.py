@@ -43,6 +43,7 @@ class LocalDriver(Driver):
 def installed() -> list[Driver]:
     """Every device that is available and has a compiler."""
     pocl.settle_cache()
+    pocl.keep_values_across_barriers()
     devices: list[cl.Device] = []
     with suppress(cl.Error):  # the loader's way to say that there are no platforms
         for platform in cl.get_platforms():
@@ -62,6 +63,7 @@ def check_queue(queue: object) -> int:
 
 def adopt(handle: int) -> tuple[Driver, LocalQueue]:
     """A user's queue. A reference of our own outlives the `with` block that closes theirs."""
+    pocl.keep_values_across_barriers()
     queue = cl.CommandQueue.from_int_ptr(handle)
     driver = LocalDriver(queue.device)
     with translated(driver.report.name):

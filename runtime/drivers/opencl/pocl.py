@@ -31,6 +31,11 @@ def settle_cache() -> None:
         os.environ["POCL_CACHE_DIR"] = str(disk.writable_cache_folder() / "pocl")
 
 
+def keep_values_across_barriers() -> None:
+    """PoCL 7 would load a value again after a barrier, though its memory has changed by then."""
+    os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
+
+
 def check_room(report: Report) -> None:
     """On a full disk PoCL rejects good source, or aborts the process."""
     if report.pocl:

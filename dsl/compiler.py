@@ -47,7 +47,7 @@ def compile_program(
     for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
         printer = KernelPrinter(kernel, library)
-        sources.append(printer.source(name, target.state_group_size))
+        sources.append(printer.source(name, target.state_group_size and not plan.registers))
         arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
         show(name, kernel)  # for TILECL_DEBUG
@@ -72,7 +72,9 @@ def _too_wide(plan: Plan, kernel: Function, target: Target) -> bool:
 
 def _options(planned: Sequence[Plan], target: Target, exact: bool) -> tuple[str, ...]:
     barriers = any(plan.cooperative for plan in planned)
+    registers = max((plan.registers or 0 for plan in planned), default=0)
     wanted = {
+        f"-cl-nv-maxrregcount={registers}": registers > 0,
         "-cl-fp32-correctly-rounded-divide-sqrt": exact and target.exact_divide,
         "-cl-opt-disable": barriers and not target.optimizes_barriers,
     }

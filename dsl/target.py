@@ -51,6 +51,9 @@ class Target:
     exact_divide: bool = False
     #: Whether to state reqd_work_group_size. NVIDIA needs it past 256 items; it slows Adreno.
     state_group_size: bool = True
+    #: The largest work-group of a kernel that does not state it. NVIDIA's option to limit the
+    #: registers applies only to such kernels.
+    unstated_group_size: int = 0
     #: Whether the driver's optimizer can be trusted with a kernel that has barriers.
     optimizes_barriers: bool = True
     #: Whether `tilecl.dsl.compiler.PTX_PROBE` builds, so that inline PTX may be used.

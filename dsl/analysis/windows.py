@@ -21,9 +21,9 @@ class Window:
         """The least that the span adds."""
         return min(self.dilation * (self.span.extent - 1), 0)
 
-    def positions(self, outputs: int) -> int:
-        """How many are covered by the windows of so many neighbours."""
-        return self.stride * (outputs - 1) + abs(self.dilation) * (self.span.extent - 1) + 1
+    def positions(self, outputs: int, steps: int) -> int:
+        """How many are covered by so many steps, of so many neighbours."""
+        return self.stride * (outputs - 1) + abs(self.dilation) * (steps - 1) + 1
 
 
 def windows_of(value: ir.Expr) -> tuple[Window, ...]:

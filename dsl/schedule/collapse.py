@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -18,6 +18,7 @@ from tilecl.dsl.analysis.accesses import (
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.analysis.forms import Forms
+from tilecl.dsl.analysis.windows import Window, windows_of
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.transforms.normalize import can_split
 
@@ -65,6 +66,22 @@ class Dims:
         return next(dim for dim in (*self.tiles, *self.spans) if axis in dim.axes)
 
 
+@dataclass(frozen=True)
+class Domain:
+    """The axes along which a statement is repeated. In a window, equal positions count once."""
+
+    axes: frozenset[ir.Axis]
+    windows: tuple[Window, ...] = ()
+
+    def distinct(self, block: Mapping[ir.Axis, int]) -> float:
+        """The share of a block's points at which it has to be computed."""
+        share = 1.0
+        for window in self.windows:
+            outputs, steps = block.get(window.axis, 1), block.get(window.span, 1)
+            share *= min(window.positions(outputs, steps) / (outputs * steps), 1)
+        return share
+
+
 class Nest:
     """A normalized tile loop, and the facts about it that schedules depend on."""
 
@@ -84,22 +101,55 @@ class Nest:
         #: The longest spans that are always swept together. Teams and splits share these out.
         self.wide = max(self._classes, key=volume, default=())
         self.splittable = bool(self.wide) and can_split(loop, self.wide)
+        indices = (slopes for access in self.loads for slopes in access.slopes)
+        #: Whether some index moves along both a tile axis and a span.
+        self._sliding = any(len({axis.span for axis in slopes}) > 1 for slopes in indices)
+        self._windows: dict[ir.Expr, tuple[Window, ...]] = {}
         self._layouts: dict[tuple[str, str, bool], Dims] = {}
 
     @cached_property
-    def work(self) -> Counter[frozenset[ir.Axis]]:
-        """How many statements are needed for each point of each set of axes."""
-        work: Counter[frozenset[ir.Axis]] = Counter()
-        for node in ir.walk(
-            (s.value for s in self.loop.stores), lambda n: not isinstance(n, ir.Load)
-        ):
+    def sums(self) -> int:
+        """The accumulators that an output needs along the wide spans."""
+        return sum(len(node.values) for node in self.reductions if {*node.over} & {*self.wide})
+
+    def windows(self, node: ir.Expr) -> tuple[Window, ...]:
+        if self._sliding and node not in self._windows:
+            self._windows[node] = windows_of(node)
+        return self._windows.get(node, ())
+
+    @cached_property
+    def stages(self) -> dict[ir.Expr, tuple[Window, ...]]:
+        """The nodes of values that overlapping windows compute, and do not merely load."""
+        found: dict[ir.Expr, tuple[Window, ...]] = {}
+        for reduction in self.reductions if self._sliding else ():
+            for value in self._overlapping(reduction):
+                beneath = list(ir.walk([value], _is_computed))
+                if sum(isinstance(node, ir.Load) for node in beneath) > 1:
+                    found |= dict.fromkeys(beneath, self.windows(value))
+        return found
+
+    def _overlapping(self, reduction: ir.Reduce) -> list[ir.Expr]:
+        """The greatest parts of its terms that have a window along one of its spans."""
+
+        def slides(node: ir.Expr) -> bool:
+            return any(window.span in reduction.over for window in self.windows(node))
+
+        nodes = ir.walk(reduction.values, lambda n: isinstance(n, ir.Apply) and not slides(n))
+        return list(filter(slides, nodes))
+
+    @cached_property
+    def work(self) -> Counter[Domain]:
+        """How many statements are needed for each point of each domain."""
+        work: Counter[Domain] = Counter()
+        for node in ir.walk((store.value for store in self.loop.stores), _is_computed):
+            windows = tuple(w for w in self.stages.get(node, ()) if w.axis in node.axes)
             if isinstance(node, ir.Reduce):
                 steps = sum(isinstance(step, ir.Apply) for step in ir.walk(node.combine))
-                work[frozenset((*node.axes, *node.over))] += steps
+                work[Domain(frozenset((*node.axes, *node.over)), windows)] += steps
             elif node.operands:
-                work[frozenset(node.axes)] += 12 if is_costly(node) else 1
+                work[Domain(frozenset(node.axes), windows)] += 12 if is_costly(node) else 1
         for store in self.loop.stores:
-            work[frozenset((*self.axes, *store.spans))] += 1
+            work[Domain(frozenset((*self.axes, *store.spans)))] += 1
         return work
 
     @cached_property
@@ -226,6 +276,10 @@ class Nest:
         if strategy == "none" or (strategy == "contiguous" and self.told_apart & {outer, inner}):
             return False
         return all(access.continues(outer, inner) for access in self.accesses)
+
+
+def _is_computed(node: ir.Expr) -> bool:
+    return not isinstance(node, ir.Load)
 
 
 def is_costly(node: ir.Expr) -> bool:

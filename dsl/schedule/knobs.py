@@ -98,11 +98,19 @@ def knobs_of(nest: Nest, target: Target, reuses: Mapping[str, Reuse]) -> dict[st
     knobs["prefetch"] = _named((NOWHERE, "next")[: 2 if ahead else 1])
     streams = (target.cpu or (long and target.ptx)) and large and not nest.in_place
     knobs["stores"] = _named(("cached", "streamed")[: 2 if streams else 1])
+    limits = register_limits(target) if target.ptx and nest.reductions else ()
+    knobs["registers"] = Knob((*limits, target.registers), target.registers)
     knobs |= {name: _named((USE, *reuse.levels)) for name, reuse in reuses.items()}
     bins = any(reuse.filling == "scattered" and reuse.levels for reuse in reuses.values())
     copies = _CPU_COPIES if target.cpu else min(target.lanes, 32)
     knobs["copies"] = Knob(powers_of_two(copies if bins else 1), 1)
     return knobs
+
+
+def register_limits(target: Target) -> tuple[int, ...]:
+    """The most registers with which a compute unit holds each number of rounds of four warps."""
+    limits = {target.unit_registers // (4 * target.lanes * n) // 8 * 8 for n in (8, 6, 5, 4, 3)}
+    return tuple(sorted(n for n in limits if 0 < n < target.registers))
 
 
 def is_long_row(nest: Nest, target: Target) -> bool:

@@ -16,6 +16,9 @@ _IGNORED = {
     "strip": ("team", "borders", "grid", "prefetch"),
 }
 
+#: Knobs that no config with `staging` has, beside those of placements.
+_NEWER = ("copies", "registers")
+
 #: Where a config gave no depth.
 _DEPTH = 8
 
@@ -34,9 +37,7 @@ def translated(
         )
         new |= {name: knobs[name].rest for name in _IGNORED[staging] if levels and name in offered}
         new |= dict.fromkeys(offered.intersection(reuses), USE) | levels
-    elif offered.isdisjoint(reuses.keys() & config.keys()) and offered - {*reuses, "copies"} <= {
-        *config
-    }:
+    elif offered - {*reuses, *_NEWER} == offered.intersection(config):
         # It is whole but for the placements, so it was found without any.
         new |= dict.fromkeys(offered.intersection(reuses), USE)
     if staged:

@@ -46,7 +46,7 @@ class Halo:
 
     @property
     def length(self) -> int:
-        return self.window.positions(self.tiling.breadth)
+        return self.window.positions(self.tiling.breadth, self.window.span.extent)
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,8 @@ class Plan:
     early_loads: bool = False
     #: Buffers whose wide accesses go past the cache, or are the first to leave it.
     streamed: frozenset[ir.Buffer] = frozenset()
+    #: The most registers for a work-item, where that is not left to the driver.
+    registers: int | None = None
     #: What a work-item asks for once it has read its own row.
     prefetched: NextRow | None = None
 

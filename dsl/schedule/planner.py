@@ -44,9 +44,22 @@ class Planner:
             name: place(nest, plan, reuse, str(asked[name]), copies)
             for name, reuse in self._placed.items()
         }
-        self.plan = replace(plan, placements=tuple(placements.values()))
+        self.plan = replace(
+            plan, placements=tuple(placements.values()), registers=self._registers(plan)
+        )
         legality.check_placements(self.plan, nest, placements)
         legality.check_limits(self.plan, nest, target, self.config, list(placements), lean)
+
+    def _registers(self, plan: Plan) -> int | None:
+        """Left alone, a driver may take one register too many, and so halve a product's warps."""
+        *limits, most = map(int, self._knobs["registers"].choices)
+        if not limits or math.prod(plan.local_size) > self._target.unstated_group_size:
+            return None
+        if (asked := self._number("registers")) < most:
+            return asked
+        sums = math.prod(tiling.size for tiling in plan.tilings) * self._nest.sums * self._staged
+        chained = all(s.longest <= self._nest.chain(STAGED_CHAIN) for s in plan.sweeps)
+        return 2 * sums if chained and 2 * sums in limits and 4 * sums > most else None
 
     def _scatters(self) -> bool:
         return any(reuse.filling == "scattered" for reuse in self._placed.values())

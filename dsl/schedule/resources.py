@@ -15,7 +15,12 @@ _FILLING = 8
 
 def statements(plan: Plan, nest: Nest) -> int:
     copies = _copies(plan)
-    count = sum(steps * _repeats(axes, copies) for axes, steps in nest.work.items())
+    # Windows meet only where they are scalars, or whole vectors.
+    block = {t.dim.axes[-1]: t.size for t in plan.tilings if t.lanes == 1}
+    block |= {s.dim.axes[-1]: min(s.unroll, s.copies) for s in plan.sweeps if s.width == 1}
+    count = round(
+        sum(n * _repeats(d.axes, copies) * d.distinct(block) for d, n in nest.work.items())
+    )
     # Each exchange within a team takes a few rounds of several reads.
     exchanges = 24 * sum(repeats for _, repeats in _exchanged(plan, nest))
     # The stores are about half of the work.

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import sweeps, updated_buffers, volume
-from tilecl.dsl.analysis.windows import Window, windows_of
+from tilecl.dsl.analysis.windows import Window
 from tilecl.dsl.schedule.collapse import Nest, is_costly
 from tilecl.dsl.target import Target
 
@@ -106,7 +106,7 @@ def _operands(nest: Nest) -> Iterator[Reuse]:
                 continue
             seen.add(node)
             if node in worthy:
-                lacked, windows = frozenset(tiles.difference(node.axes)), windows_of(node)
+                lacked, windows = frozenset(tiles.difference(node.axes)), nest.windows(node)
                 shared = lacked | {w.axis for w in windows if w.span in reduction.over}
                 if shared > enclosing:
                     trip = stageable and not set(nest.wide).isdisjoint(node.axes)

@@ -174,6 +174,7 @@ class _LoopSpace:
         config = dict(self._rest)
         for name, knob in self.offered.items():
             skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team", "place")) else 1
+            skew = 0.2 if name == "registers" else skew
             config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
         return self.fit(config)
 

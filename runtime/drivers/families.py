@@ -12,6 +12,7 @@ _NVIDIA = {
     "unit_registers": 65536,
     "line_bytes": 128,
     "max_parameter_bytes": 4352,
+    "unstated_group_size": 256,
     # Fitted to products of many sizes on an H100.
     "launch_us": 10.0,
     "latency_us": 0.35,

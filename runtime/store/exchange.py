@@ -45,6 +45,9 @@ def _possible_limits(stored: dict[str, Any]) -> Target:
     sizes += (limits.lanes, limits.registers, limits.unit_registers, limits.unit_items)
     sizes += (limits.line_bytes,)
     numbers = [value for value in astuple(limits) if isinstance(value, int)]
+    costs = limits.launch_us, limits.latency_us, limits.instruction_us, limits.byte_cost
+    if not all(0 < cost < 1e9 for cost in costs):
+        raise ValueError("no device has such costs")
     if min(*sizes, limits.vector_width) < 1 or min(numbers) < 0 or max(*sizes, *numbers) >= 2**63:
         raise ValueError("no device has such limits")
     return limits

@@ -45,7 +45,7 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
 def _direct(features: LoopFeatures) -> Iterator[Config]:
     if features.transpose:
         choices = _transposes(features, features.transpose)
-    elif features.bilinear and features.taps > WINDOW:
+    elif features.bilinear and features.taps > WINDOW and not features.nest.stages:
         choices = _products(features)
     elif (features.taps > _SMALL_WINDOW and not features.sharing) or (
         features.span_vector and features.span_vector.extent >= 16
@@ -109,7 +109,8 @@ def _windows(features: LoopFeatures) -> Iterator[_Choice]:
     others = [other for other in features.sharing if other != dim][-1:]
     best, *narrower = _widths(features, dim)
     whole = features.unrolled
-    if others and features.taps > _SMALL_WINDOW and len(features.layout.spans) > 1:
+    large = features.taps > _SMALL_WINDOW and len(features.layout.spans) > 1
+    if others and large and not features.nest.stages:
         yield from _columns(features, others[0], best)
         return
     if dim and dim in features.sharing and best < dim.extent <= 8 * best:

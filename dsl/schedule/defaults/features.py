@@ -33,8 +33,6 @@ class LoopFeatures:
         self.operands = operands_of(nest, reuses)
         #: Whether it sums the products of two factors.
         self.bilinear = any(c and c.bilinear for c in map(contraction, nest.reductions))
-        #: The accumulators that an output needs along the longest span.
-        self.sums = sum(len(n.values) for n in nest.reductions if set(n.over) & set(nest.wide))
         self.transpose = None
         if turned := {name: reuse.along for name, reuse in reuses.items() if reuse.along}:
             down = next(iter(turned.values()))
@@ -51,7 +49,8 @@ class LoopFeatures:
         #: Steps in each trip along each span, were one work-item to take them all.
         self.unrolls: dict[Dim, int] = {}
         for dim in self.layout.spans[::-1]:
-            room = WINDOW // math.prod(self.unrolls.values())
+            # Outputs share a stage only where the steps of its window are written out.
+            room = WINDOW * (4 if nest.stages else 1) // math.prod(self.unrolls.values())
             self.unrolls[dim] = dim.extent if dim.extent <= room else 1 if self.unrolls else 4
         #: Dimensions along which neighbouring outputs share most loads, innermost first.
         savings = {

@@ -92,7 +92,8 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
     nest, block, outputs = features.nest, features.block(sizes), math.prod(sizes.values())
     along = features.tile_vector
     instructions = _START + sum(
-        steps * math.prod(block.get(axis, 1) for axis in axes) for axes, steps in nest.work.items()
+        steps * math.prod(block.get(axis, 1) for axis in domain.axes) * domain.distinct(block)
+        for domain, steps in nest.work.items()
     ) / (3 if features.sharing else 1)
     words = 0.0
     for access in nest.accesses:

@@ -56,9 +56,9 @@ def _options(
     row = sum(dtypes.SIZE[value.dtype] for value in held) * width * features.taps
     # Accumulators fill half the registers.
     for columns, rows in ((4, 4), (2, 8), (1, 8)) if width > 8 else ((2, 5), (1, 8)):
-        if columns < features.sums:
-            rows = ceil_div(rows * columns, features.sums)
-        columns = max(columns // features.sums, 1)
+        if columns < features.nest.sums:
+            rows = ceil_div(rows * columns, features.nest.sums)
+        columns = max(columns // features.nest.sums, 1)
         parts = power_above(ceil_div(columns * row, min(_BYTES, target.local_bytes)))
         if parts > 1 and not nest.splittable:
             continue
@@ -66,7 +66,7 @@ def _options(
         cost = ceil_div(sizes[across], width) / sizes[across] * (_SPLIT if parts > 1 else 1)
         cost *= math.prod(waste(dim, size) for dim, size in sizes.items())
         loads = columns * len(found.columns) + 2 * rows * len(found.rows)
-        cost *= 1 + loads / (2 * columns * rows * features.sums) + moves
+        cost *= 1 + loads / (2 * columns * rows * features.nest.sums) + moves
         counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in layout.tiles}
         steps = counts.pop(down)
         shares = ceil_div(target.compute_units * _BUSY, math.prod(counts.values()) * parts)

@@ -106,7 +106,7 @@ def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
 def _shrunk(features: LoopFeatures, found: Operands, block: _Block) -> _Block:
     """A block whose accumulators fit in registers. The side with more to load gives way."""
     across, down, columns, rows = block
-    while across * down * features.sums > _SUMS and across * down > 1:
+    while across * down * features.nest.sums > _SUMS and across * down > 1:
         if down == 1 or (across > 1 and across * len(found.columns) > down * len(found.rows)):
             across //= 2
         else:
@@ -125,7 +125,7 @@ def _time(
     groups *= features.outputs // (width * height) * parts
     items = ceil_div(groups, target.compute_units) * columns * rows
     sums, wide, tall = (
-        across * down * features.sums,
+        across * down * features.nest.sums,
         across * len(found.columns),
         down * len(found.rows),
     )
@@ -133,6 +133,8 @@ def _time(
     # A short sum cannot hide a large block's first loads and last stores.
     work = (items + 16) * (step * trips * product.depth + 2 * sums**2)
     # Each partial result is written once and read once, by a launch of its own.
-    moved = 8 * features.outputs * features.sums * parts * target.byte_cost / target.compute_units
+    moved = (
+        8 * features.outputs * features.nest.sums * parts * target.byte_cost / target.compute_units
+    )
     joining = target.launch_us / 2 + moved * target.instruction_us if parts > 1 else 0
     return math.hypot(target.instruction_us * work, target.latency_us * trips) + joining

@@ -8,11 +8,11 @@ import pytest
 
 import tilecl as tl
 from tests.dsl.kernels import CPU, GPU, first_loop, row_sum, softmax
-from tests.ops.devices import both_styles
+from tests.ops.devices import GPU_FACTS, both_styles
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.schedule.space import Space, plans
 
-NVIDIA = dataclasses.replace(GPU, ptx=True, compute_units=100, unit_registers=1 << 16)
+NVIDIA = dataclasses.replace(GPU, **GPU_FACTS, ptx=True, compute_units=100)
 HELD = {"team": 512, "group": 512, "vector.width": 4, "unroll.k": 64, "prefetch": "next"}
 
 

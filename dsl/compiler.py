@@ -47,7 +47,8 @@ def compile_program(
     for number, (plan, kernel) in enumerate(kernels):
         name = f"{identifier(program.name)}_{number}_kernel"
         printer = KernelPrinter(kernel, library)
-        sources.append(printer.source(name, target.state_group_size and not plan.registers))
+        unstated = replace(target, state_group_size=False) if plan.registers else target
+        sources.append(printer.source(name, unstated))
         arguments = tuple(_arguments(program, kernel, printer, rows))
         launches.append(Launch(name, options, arguments, plan.global_size, plan.local_size))
         show(name, kernel)  # for TILECL_DEBUG

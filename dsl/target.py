@@ -56,5 +56,7 @@ class Target:
     unstated_group_size: int = 0
     #: Whether the driver's optimizer can be trusted with a kernel that has barriers.
     optimizes_barriers: bool = True
+    #: Whether the driver would vectorize across work-items, and must be told not to.
+    stop_vectorizer: bool = False
     #: Whether `tilecl.dsl.compiler.PTX_PROBE` builds, so that inline PTX may be used.
     ptx: bool = False

@@ -146,6 +146,8 @@ def _limits(report: Report) -> Target:
         # PoCL keeps a vector of one-bit values in memory across a barrier, and LLVM's optimizer
         # then reads each bit as a byte.
         optimizes_barriers=not report.pocl,
+        # Intel's runtime loses the stores of a work-item that branches apart from its neighbours.
+        stop_vectorizer="cl_intel_vec_len_hint" in report.extensions,
     )
 
 

@@ -22,6 +22,7 @@ from tilecl.dsl.lowering.code import (
 from tilecl.dsl.opencl.expressions import Expressions, pointer_type
 from tilecl.dsl.opencl.library import Library
 from tilecl.dsl.opencl.spelling import Identifiers, type_name
+from tilecl.dsl.target import Target
 
 _INDENT = "    "
 
@@ -53,7 +54,7 @@ class KernelPrinter:
             m: self._fresh(f"{m.name}_offset") for m in kernel.memories if has_offset(m)
         }
 
-    def source(self, name: str, state_group_size: bool) -> str:
+    def source(self, name: str, target: Target) -> str:
         kernel, names = self._kernel, self.names
         parameters, opening = [], []
         for memory in kernel.memories:
@@ -67,7 +68,10 @@ class KernelPrinter:
                 opening.append(f"{names[memory]} += {self.offsets[memory]};")
         parameters += [f"{type_name(v.dtype)} {names[v]}" for v in kernel.scalars.values()]
         size = ", ".join(map(str, (*kernel.local_size, 1, 1)[:3]))
-        attribute = f"__attribute__((reqd_work_group_size({size})))\n" * state_group_size
+        attribute = f"__attribute__((reqd_work_group_size({size})))\n" * target.state_group_size
+        if target.stop_vectorizer:
+            self._library.extensions["cl_intel_vec_len_hint"] = None
+            attribute += "__attribute__((intel_vec_len_hint(1)))\n"
         head = f",\n{_INDENT}".join(parameters)
         body = "".join(f"{_INDENT}{line}\n" for line in (*opening, *self._block(kernel.body)))
         return f"{attribute}__kernel void {name}(\n{_INDENT}{head})\n{{\n{body}}}"

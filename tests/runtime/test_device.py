@@ -134,3 +134,21 @@ def test_a_forked_child_gets_an_error_in_place_of_a_hang():
         print(double(ramp())[:3])
     """)
     assert said.count("was forked") == 4 and "[0. 2.]\n[0. 2. 4.]" in said
+
+
+@tl.kernel
+def flip(x, by):
+    for j, i in tl.tile((329, 12)):
+        k = tl.span(3)
+        x[i, j] = x[i, j] ^ tl.all(by.padded(0, "edge")[i - 3, k + 1], k)
+
+
+def test_a_last_tile_that_branches_apart_keeps_its_stores():
+    """Intel's vectorizer lost them."""
+    rng = np.random.default_rng(0)
+    x, by = rng.random((12, 329)) < 0.5, rng.random((12, 2)) < 0.5
+    knobs = {"group": 8, "vector.width": 1, "item.i": 1, "item.j": 3, "unroll.k": 2}
+    knobs |= {"serial.axis": "i", "serial.count": 14, "borders": "interior", "loads": "early"}
+    flipped, config = tl.tensor(x), {f"loop0.{name}": value for name, value in knobs.items()}
+    flip.prepare(flipped, by, config=config)(flipped, by)
+    np.testing.assert_array_equal(flipped, x ^ by[np.maximum(np.arange(12) - 3, 0), 1:])

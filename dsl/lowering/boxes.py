@@ -28,18 +28,26 @@ class Frame:
     worker: Affine
 
 
+@dataclass(frozen=True)
+class Stage:
+    """A trip of a staged span, and which of a box's two copies holds it."""
+
+    trip: Affine
+    copy: Affine
+
+
 class Box:
-    """`trip` says which stretch of a staged span it holds, and `part` which part of a result."""
+    """`part` says which part of a reduction's result it holds."""
 
     def __init__(
         self,
         code: Emitter,
         placement: Placement,
         frame: Frame,
-        trip: Affine | None = None,
+        stage: Stage | None = None,
         part: int = 0,
     ) -> None:
-        self._code, self.placement, self._frame, self._trip = code, placement, frame, trip
+        self._code, self.placement, self._frame, self._stage = code, placement, frame, stage
         self._stored = stored = placement.parts[part]
         name = "bins" if placement.reuse.filling == "scattered" else f"per_{placement.level}"
         self.memory: Memory = code.memory.local(
@@ -58,7 +66,7 @@ class Box:
                 start = inwards(tile, tiling.size, tiling.breadth, side.dim.extent)
                 return self._code.forms.named("", start)
             case Stretch(dim, length, partial=True):
-                number = frame.part if self._trip is None else self._trip
+                number = self._stage.trip if self._stage else frame.part
                 return inwards(number, length, length, dim.extent)
         return Affine()
 
@@ -82,7 +90,7 @@ class Box:
             vector, lane = divmod(offset, run)
             indices[-1] = (vector * last.tiles + tile) * run + lane
         address = affine.total(list(zip(indices, strides, strict=True)))
-        return address if self._trip is None else address + self._trip % 2 * whole
+        return address + self._stage.copy * whole if self._stage else address
 
     def _index(self, side: Side, point: Point) -> Affine:
         origin = self._origins[side]

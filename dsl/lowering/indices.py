@@ -46,6 +46,13 @@ class Indices:
         value.hint = value.hint or hint
         return self.form(value) * form.step + form.constant
 
+    def narrowed(self, hint: str, form: Affine, low: int, high: int) -> Affine:
+        """The same number, in a block where it is known to lie from `low` to `high`."""
+        if form.within(low, high):
+            return form
+        bounds = max(low, form.low), min(high, form.high)
+        return self.form(self._build.pinned(hint, self.index(form), bounds))
+
     def lane(self, width: int) -> Affine:
         """The number of each lane of a vector."""
         return self.form(self._math.vector([self._math.integer(lane) for lane in range(width)]))

@@ -1,20 +1,20 @@
 """A staged span: each trip computes from full boxes while the next one's are on their way."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.lowering.boxes import Box, Frame
+from tilecl.dsl.lowering.boxes import Box, Frame, Stage
 from tilecl.dsl.lowering.buffers import Buffers, Prepare
 from tilecl.dsl.lowering.shortening import Needed
-from tilecl.dsl.lowering.sweeps import Leaf, Looper, State, Sweeper
+from tilecl.dsl.lowering.sweeps import Leaf, Looper, State, Sweeper, Trips
 from tilecl.dsl.schedule.placement import Placement
 from tilecl.dsl.schedule.tiling import SpanSchedule
 
 
 @dataclass(frozen=True)
-class Stages:
+class Pipeline:
     buffers: Buffers
     placements: Sequence[Placement]
     frame: Frame
@@ -31,35 +31,42 @@ class Stages:
         """The last trip has nothing to fetch, and stands after the loop."""
         code, buffers = sweeper.code, self.buffers
         trips = sweeper.trips(sweep)
-        first, last = trips.start, trips.stop - 1
+        # Trips are counted from the part's first, so that a driver sees how many there are.
+        start, end = trips.start, affine.minimum(-trips.start + sweep.trips, trips.most) - 1
+        first, last = Affine(), end
         if needed:
-            last = affine.minimum(affine.maximum(needed[1] - 1, first), last)
-            first = affine.minimum(affine.maximum(needed[0], first), last)
+            last = affine.minimum(affine.maximum(needed[1] - start - 1, 0), end)
+            first = affine.minimum(affine.maximum(needed[0] - start, 0), last)
 
-        def boxes(trip: Affine) -> list[Box]:
-            return [Box(code, placement, self.frame, trip) for placement in self.placements]
+        def boxes(stage: Stage) -> list[Box]:
+            return [Box(code, placement, self.frame, stage) for placement in self.placements]
 
-        def compute(trip: Affine, state: State) -> State:
-            with buffers.reading(boxes(trip)), code.build.forgetting():
-                state = leaf([sweeper.stage(sweep, trip)], state)
+        def stage(number: Affine, before_end: int = 0) -> Stage:
+            trip = code.forms.narrowed("trip", start + number, 0, sweep.trips - 1 - before_end)
+            return Stage(trip, number % 2)
+
+        def compute(now: Stage, state: State) -> State:
+            with buffers.reading(boxes(now)), code.build.forgetting():
+                state = leaf([sweeper.staged(sweep, now.trip)], state)
             code.build.keep(state or [])
             return state
 
-        def overlapped(trip: Affine, state: State) -> State:
-            fetched = buffers.fetch(boxes(trip + 1), self.prepare)
+        def overlapped(number: Affine, state: State) -> State:
+            now = stage(number, before_end=1)
+            fetched = buffers.fetch(boxes(Stage(now.trip + 1, (number + 1) % 2)), self.prepare)
             code.build.keep([value for *_, value in fetched])
-            state = compute(trip, state)
+            state = compute(now, state)
             buffers.store(fetched)
             buffers.publish()
             return state
 
         buffers.release(self.placements)
-        buffers.store(buffers.fetch(boxes(first), self.prepare))
+        buffers.store(buffers.fetch(boxes(stage(first)), self.prepare))
         buffers.publish()
         state = None
         if trips.most > 1:
             within = (first, last) if needed else None
-            loop = replace(trips, stop=trips.stop - 1, most=trips.most - 1, terms=sweep.unroll)
-            state = looper(replace(loop, needed=within), overlapped, state)
+            loop = Trips(trips.name, Affine(), end, trips.most - 1, sweep.unroll, within)
+            state = looper(loop, overlapped, state)
             code.build.fence()
-        return compute(last, state)
+        return compute(stage(last), state)

@@ -11,7 +11,7 @@ from tilecl.dsl.lowering.boxes import Box, Frame
 from tilecl.dsl.lowering.buffers import Buffers
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator
-from tilecl.dsl.lowering.pipelines import Stages
+from tilecl.dsl.lowering.pipelines import Pipeline
 from tilecl.dsl.lowering.points import Element, Point, crossed
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
 from tilecl.dsl.lowering.shortening import Needed, anywhere, needed_trips
@@ -150,8 +150,10 @@ class Batch:
         needed = {sweep.dim: self._needed(sweep) for sweep in self._sweeps}
         if any(sweep.staged for sweep in self._sweeps):
             (sweep,) = self._sweeps
-            stages = Stages(buffers, buffers.staged(self._nodes), reducer.frame, reducer.prepare)
-            return stages.run(reducer.sweeper, sweep, self.leaf, self._loop, needed[sweep.dim])
+            pipeline = Pipeline(
+                buffers, buffers.staged(self._nodes), reducer.frame, reducer.prepare
+            )
+            return pipeline.run(reducer.sweeper, sweep, self.leaf, self._loop, needed[sweep.dim])
         state = reducer.sweep(self._sweeps, self.leaf, self._loop, None, needed)
         if self._passing:
             buffers.publish()

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import updated_buffers
@@ -26,23 +26,28 @@ from tilecl.dsl.lowering.sweeps import (
 
 def write_stores(reducer: Reducer, bins: Mapping[ir.Buffer, Bins]) -> None:
     loop, outputs = reducer.plan.loop, reducer.outputs
-    in_place = bool(updated_buffers(loop))
-    if reducer.plan.guarded:
-        _guard_loads(reducer)
+    in_place, build = bool(updated_buffers(loop)), reducer.evaluator.code.build
     roots = [node for store in loop.stores for node in store.operands]
+    _guard_loads(reducer, [x for n in loop.nodes if isinstance(n, ir.Reduce) for x in n.values])
     results = reducer.prepare(roots, [output.point for output in outputs])
     if in_place:
-        reducer.evaluator.code.build.keep(results)
+        build.keep(results)
+    if results and reducer.plan.ahead:
+        # What the stores load must not wait in registers while the sums need them.
+        build.fence()
+    _guard_loads(reducer, roots)
     for spans in dict.fromkeys(frozenset(store.spans) for store in loop.stores):
         stores = [store for store in loop.stores if frozenset(store.spans) == spans]
         _Stores(stores, reducer, bins, in_place).run()
 
 
-def _guard_loads(reducer: Reducer) -> None:
+def _guard_loads(reducer: Reducer, roots: Sequence[ir.Expr]) -> None:
     """An output that does not count is another work-item's, which may be updating it."""
     evaluator, loop = reducer.evaluator, reducer.plan.loop
+    if not reducer.plan.guarded:
+        return
     updated = updated_buffers(loop)
-    loads = [n for n in loop.nodes if isinstance(n, ir.Load) and n.buffer in updated]
+    loads = [n for n in ir.walk(roots) if isinstance(n, ir.Load) and n.buffer in updated]
     for node, output in itertools.product(loads, reducer.outputs):
         indices = [evaluator.index(index, output.point) for index in node.indices]
         memory = evaluator.memories[node.buffer]

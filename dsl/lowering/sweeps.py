@@ -113,7 +113,7 @@ class Sweeper:
         start = self.part * share if sweep.parts > 1 else Affine()
         return Trips(sweep.dim.name, start, affine.minimum(start + share, sweep.trips), share)
 
-    def stage(self, sweep: SpanSchedule, trip: Affine) -> list[Step]:
+    def staged(self, sweep: SpanSchedule, trip: Affine) -> list[Step]:
         """The steps of a staged trip. Those that a shift repeats do not count."""
         dim, forms = sweep.dim, self.code.forms
         start = inwards(trip, sweep.stride, sweep.stride, dim.extent)

@@ -74,7 +74,9 @@ class Tiles:
             self._group([affine.minimum(i, n - 1) for i, n in pairs], live)
             return
         with code.build.branch() as block:
-            self._group([self._narrowed("item", i, 0, n - 1) for i, n in pairs], code.true)
+            self._group(
+                [self.code.forms.narrowed("item", i, 0, n - 1) for i, n in pairs], code.true
+            )
         code.build.choose(live, block)
 
     def _id(self, axis: int) -> Affine:
@@ -89,15 +91,6 @@ class Tiles:
         if axis:
             return local
         return local // plan.team if plan.team_adjacent else local % plan.group[0]
-
-    def _narrowed(self, hint: str, form: Affine, low: int, high: int) -> Affine:
-        """The same number, inside a branch where it is known to lie from `low` to `high`."""
-        if form.within(low, high):
-            return form
-        bounds = max(low, form.low), min(high, form.high)
-        return self.code.forms.form(
-            self.code.build.pinned(hint, self.code.forms.index(form), bounds)
-        )
 
     def _group(self, ids: Sequence[Affine], live: Value) -> None:
         """`ids` count work-groups where they share placements, and else work-items."""
@@ -164,8 +157,7 @@ class Tiles:
         code, tiles = self.code, step.tiles
         whole = {tiling: (0, tiling.tiles - 2) for tiling in tiles if tiling.peeled}
         # Plain loops cannot read boxes, and would make a tile that has them far slower.
-        ahead = any(each.reuse.filling == "ahead" for each in self.plan.placements)
-        checked = not (whole or self.plan.cooperative or ahead)
+        checked = not (whole or self.plan.cooperative or self.plan.ahead)
         checking = partial(code.memory.bounds_checks, code.build.block.depth) if checked else _none
         with code.build.branch() as unrolled:
             checks = self._bordered(replace(step, tiles=self._within(tiles, whole)), checking)
@@ -204,7 +196,9 @@ class Tiles:
     def _within(
         self, tiles: dict[Tiling, Affine], bounds: dict[Tiling, tuple[int, int]]
     ) -> dict[Tiling, Affine]:
-        return tiles | {t: self._narrowed(_hint(t), tiles[t], *pair) for t, pair in bounds.items()}
+        return tiles | {
+            t: self.code.forms.narrowed(_hint(t), tiles[t], *pair) for t, pair in bounds.items()
+        }
 
     def _holds(self, tiles: dict[Tiling, Affine], bounds: dict[Tiling, tuple[int, int]]) -> Value:
         return self.code.math.all(

@@ -65,6 +65,11 @@ class Plan:
         return frozenset(placement.value for placement in self.placements)
 
     @property
+    def ahead(self) -> bool:
+        """Whether any box is filled ahead of its uses."""
+        return any(placement.reuse.filling == "ahead" for placement in self.placements)
+
+    @property
     def serial_steps(self) -> int:
         """The tiles that a work-item takes, one after another."""
         return math.prod(tiling.serial for tiling in self.tilings)

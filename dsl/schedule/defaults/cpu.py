@@ -121,6 +121,7 @@ def _windows(features: LoopFeatures) -> Iterator[_Choice]:
     # More rows are more streams, which pay only where they save many loads.
     saves = all(features.loads({other: 4}) < 1.7 * features.loads({other: 2}) for other in others)
     for width, rows, borders in (
+        *((best, rows, "interior") for rows in (4, 2) if features.clamped),
         *((best, rows, "masked") for rows in ((4, 2) if saves else (2, 4))),
         (best, 4, "interior"),
         *((width, 4, "masked") for width in narrower),

@@ -1,11 +1,12 @@
 """What the guesses go by: where memory is contiguous, and where outputs share their loads."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilecl.dsl import dtypes, ir
-from tilecl.dsl.analysis.accesses import volume
+from tilecl.dsl.analysis.accesses import Access, volume
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.knobs import ITEMS, vector_axes
@@ -46,6 +47,15 @@ class LoopFeatures:
         self.tile_vector = next((dim for dim in vectors if dim in self.layout.tiles), None)
         #: A span along which memory is more nearly contiguous than along any tile axis.
         self.span_vector = vectors[0] if vectors and vectors[0] in self.layout.spans else None
+        #: Whether a window's index along the vectors is clamped, so that loads at a border gather.
+        self.clamped = bool(self.tile_vector) and any(
+            self._clamps(access) and not access.indirect for access in nest.loads
+        )
+        touched: Counter[tuple[ir.Buffer, bool]] = Counter()
+        for access in nest.accesses:
+            touched[access.buffer, access.store] += access.bytes
+        #: The bytes that it must move.
+        self.bytes = sum(min(n, b.size * dtypes.SIZE[b.dtype]) for (b, _), n in touched.items())
         #: Steps in each trip along each span, were one work-item to take them all.
         self.unrolls: dict[Dim, int] = {}
         for dim in self.layout.spans[::-1]:
@@ -60,6 +70,11 @@ class LoopFeatures:
             dim for dim in sorted(savings, key=savings.__getitem__)[:2] if savings[dim] < 0.9
         ]
         self.sharing.sort(key=self.layout.tiles.index, reverse=True)
+
+    def _clamps(self, access: Access) -> bool:
+        along = self.tile_vector.axes[-1] if self.tile_vector else None
+        sliding = any(along in s and any(axis.span for axis in s) for s in access.slopes)
+        return sliding and along not in access.strides
 
     def filled(self, filling: Filling) -> list[str]:
         """The knobs that place a value in this way."""

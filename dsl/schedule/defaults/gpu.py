@@ -81,6 +81,8 @@ def _windows(features: LoopFeatures) -> Iterator[Config]:
     base: Config = {"collapse": "contiguous", "group": 128, **features.unrolled}
     blocks.sort(key=lambda block: block[0])
     for place, (_, block) in enumerate(blocks[:8]):
+        if features.clamped:
+            yield base | block | {"borders": "interior"}
         yield base | block
         if place == 1 and along and features.nest.masked:
             # Rows that are not aligned become so when they are merged.
@@ -104,14 +106,15 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
         spread = sizes.get(along, 1) * min(approx_stride, 8) / lanes if along else 1
         words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
         instructions += elements * (size < 4) + elements / lanes
-    moved = sum(access.bytes for access in nest.accesses) / features.outputs
+    moved = features.bytes / features.outputs
     trips = features.taps / math.prod(features.unrolls.values())
     times = (features.target.byte_cost * moved * outputs / trips, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
     time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * features.element))
     # Loads that every output shares, such as weights, stay in registers beside the sums.
-    held = outputs + sum(access.footprint(block) for access in nest.loads[1:]) * (outputs > width)
+    shared = [access for access in nest.loads if access.buffer is not nest.loads[0].buffer]
+    held = outputs + sum(access.footprint(block) for access in shared) * (outputs > width)
     time *= max(held / ((features.target.registers + 1) * _FILLED), 1)
     time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
     time *= max(_busy(features) * outputs / features.outputs, 1) ** 0.5

@@ -77,7 +77,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Layer:
+class LayerSpec:
     """`shape`, and any axes and bounds in `params`, are channels-first."""
 
     op: str
@@ -91,9 +91,11 @@ def _window(window: int, stride: int, padding: int = 0) -> dict[str, Any]:
     return {"window": window, "stride": stride, "padding": padding}
 
 
-def _depthwise(shape: tuple[int, ...], size: int, stride: int = 1, relu6: bool = False) -> Layer:
+def _depthwise(
+    shape: tuple[int, ...], size: int, stride: int = 1, relu6: bool = False
+) -> LayerSpec:
     params = {"stride": stride, "padding": size // 2, "activation": "relu6" if relu6 else None}
-    return Layer("depthwise_conv2d", shape, params, size, quantized=relu6)
+    return LayerSpec("depthwise_conv2d", shape, params, size, quantized=relu6)
 
 
 def _slice(begin: tuple[int, ...], end: tuple[int, ...], step: int) -> dict[str, Any]:
@@ -101,27 +103,29 @@ def _slice(begin: tuple[int, ...], end: tuple[int, ...], step: int) -> dict[str,
 
 
 LAYERS = {
-    "resnet50_stem_pool": Layer("max_pool", (128, 64, 112, 112), _window(3, 2, 1), quantized=True),
-    "inception_v3_branch_pool": Layer(
+    "resnet50_stem_pool": LayerSpec(
+        "max_pool", (128, 64, 112, 112), _window(3, 2, 1), quantized=True
+    ),
+    "inception_v3_branch_pool": LayerSpec(
         "avg_pool", (256, 288, 35, 35), _window(3, 1, 1), quantized=True
     ),
-    "c3d_pool2": Layer("max_pool", (16, 128, 16, 56, 56), _window(2, 2)),
+    "c3d_pool2": LayerSpec("max_pool", (16, 128, 16, 56, 56), _window(2, 2)),
     "mobilenet_v2_dw3": _depthwise((128, 144, 56, 56), 3, relu6=True),
     "mobilenet_v2_dw3_stride2": _depthwise((128, 96, 112, 112), 3, stride=2, relu6=True),
     "efficientnet_b0_dw5": _depthwise((256, 240, 28, 28), 5),
     "convnext_dw7": _depthwise((128, 96, 56, 56), 7),
-    "alexnet_lrn": Layer("local_response_norm", (256, 96, 55, 55), {"size": 5}),
-    "cifar10_full_lrn": Layer(
+    "alexnet_lrn": LayerSpec("local_response_norm", (256, 96, 55, 55), {"size": 5}),
+    "cifar10_full_lrn": LayerSpec(
         "local_response_norm", (8192, 32, 16, 16), {"size": 3, "alpha": 5e-5, "region": "in_map_2d"}
     ),
-    "resnet50_head_mean": Layer("mean", (1024, 2048, 7, 7), {"axis": (2, 3)}, quantized=True),
-    "cbam_channel_mean": Layer("mean", (128, 256, 56, 56), {"axis": (1,)}),
-    "batch_norm_sum_square": Layer("sum_square", (256, 512, 28, 28), {"axis": (0, 2, 3)}),
-    "activation_range": Layer("max", (128, 256, 56, 56), {}),
-    "yolov5_focus_slice": Layer(
+    "resnet50_head_mean": LayerSpec("mean", (1024, 2048, 7, 7), {"axis": (2, 3)}, quantized=True),
+    "cbam_channel_mean": LayerSpec("mean", (128, 256, 56, 56), {"axis": (1,)}),
+    "batch_norm_sum_square": LayerSpec("sum_square", (256, 512, 28, 28), {"axis": (0, 2, 3)}),
+    "activation_range": LayerSpec("max", (128, 256, 56, 56), {}),
+    "yolov5_focus_slice": LayerSpec(
         "strided_slice", (256, 3, 640, 640), _slice((0, 0, 0, 1), (256, 3, 640, 640), 2)
     ),
-    "unet_crop": Layer(
+    "unet_crop": LayerSpec(
         "strided_slice",
         (16, 128, 280, 280),
         _slice((0, 0, 40, 40), (16, 128, 240, 240), 1),
@@ -131,11 +135,11 @@ LAYERS = {
 
 #: Layers that the compiler was not developed on, with odd extents and channel counts.
 UNSEEN = {
-    "squeezenet_pool1": Layer("max_pool", (128, 96, 109, 109), _window(3, 2)),
-    "nasnet_avg_pool": Layer("avg_pool", (256, 42, 83, 83), _window(3, 1, 1)),
+    "squeezenet_pool1": LayerSpec("max_pool", (128, 96, 109, 109), _window(3, 2)),
+    "nasnet_avg_pool": LayerSpec("avg_pool", (256, 42, 83, 83), _window(3, 1, 1)),
     "xception_dw3": _depthwise((512, 728, 19, 19), 3),
     "shufflenet_v2_dw3_stride2": _depthwise((2048, 58, 29, 29), 3, stride=2),
-    "googlenet_lrn2": Layer("local_response_norm", (128, 192, 57, 57), {"size": 5}),
+    "googlenet_lrn2": LayerSpec("local_response_norm", (128, 192, 57, 57), {"size": 5}),
 }
 
 #: ResNet-50's convolutions: input channels, output channels, input extent, filter and stride.
@@ -171,7 +175,9 @@ def cases(divisor: int = 1) -> list[Case]:
     return [*found, *_products(divisor)]
 
 
-def layer_case(suite: str, name: str, layer: Layer, batch: int, channels: str, dtype: str) -> Case:
+def layer_case(
+    suite: str, name: str, layer: LayerSpec, batch: int, channels: str, dtype: str
+) -> Case:
     rank, count = len(layer.shape), layer.shape[1]
     order = (0, *range(2, rank), 1) if channels == "last" else tuple(range(rank))
     params = dict(layer.params)

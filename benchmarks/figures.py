@@ -50,7 +50,7 @@ class Line:
 Figure = Callable[[Line], float | None]
 
 
-class Run:
+class MeasuredRun:
     """The rows that have been measured."""
 
     def __init__(self, results: Results) -> None:

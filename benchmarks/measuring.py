@@ -18,7 +18,7 @@ from benchmarks.floor import bytes_moved
 from benchmarks.plan import PEERS, Row
 from benchmarks.results import Cell, Results
 from benchmarks.timing import Task
-from benchmarks.workers import Failed, Worker, team_size
+from benchmarks.workers import Failed, LibraryWorker, team_size
 
 #: On a GPU a lap moves this much, so that it outlasts the host's one call that queues it.
 _LAP_BYTES, _MOST_SETS = 1 << 30, 8
@@ -32,12 +32,12 @@ _CPU_TURNS = 3
 
 
 @dataclass
-class _Job:
+class _RowJob:
     row: Row
     tasks: list[Task]
     expected: Expected | None = None
     #: By contender: the worker that holds its compiled code, or why there is none.
-    workers: dict[str, Worker] = field(default_factory=dict)
+    workers: dict[str, LibraryWorker] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
 
 
@@ -57,7 +57,7 @@ class Bench(ExitStack):
                 Task(row.case, name, sets, self._gpu, folder, round_seconds)
                 for name in row.contenders
             ]
-            self._jobs.append(_Job(row, tasks))
+            self._jobs.append(_RowJob(row, tasks))
 
     def compile(self, results: Results, seconds: float) -> None:
         """A peer's compile that has not begun within `seconds` is left for a later run."""
@@ -72,7 +72,7 @@ class Bench(ExitStack):
         for library, queue in queues.items():
             deadline = start + (math.inf if library == "tilecl" else seconds)
             for _ in range(min(team_size(library, self._gpu, alone), len(queue))):
-                worker = self.enter_context(closing(Worker(library, self._gpu, lock)))
+                worker = self.enter_context(closing(LibraryWorker(library, self._gpu, lock)))
                 shift = threads.submit(self._work, library, worker, queue, deadline, results)
                 shifts.setdefault(library, []).append(shift)
         for queue in queues.values():
@@ -97,7 +97,12 @@ class Bench(ExitStack):
             yield job.row, {name: typical(taken) for name, taken in turns.items()} | cells
 
     def _work(
-        self, library: str, worker: Worker, queue: deque[_Job], deadline: float, results: Results
+        self,
+        library: str,
+        worker: LibraryWorker,
+        queue: deque[_RowJob],
+        deadline: float,
+        results: Results,
     ) -> float:
         """Takes jobs until there are none, and returns the time at which it ended."""
         with suppress(IndexError):
@@ -105,7 +110,7 @@ class Bench(ExitStack):
                 self._prepare(library, worker, queue.popleft(), results)
         return time.monotonic()
 
-    def _prepare(self, library: str, worker: Worker, job: _Job, results: Results) -> None:
+    def _prepare(self, library: str, worker: LibraryWorker, job: _RowJob, results: Results) -> None:
         if library == "tilecl":
             try:
                 job.expected = worker.ask(self._compile_seconds, "expect", job.row.case)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import chart, plan, report, table
 from benchmarks.figures import Line, known, mean, over_plain, suite
-from benchmarks.targets import PERCENT, TARGETS, TIMES, WINDOW_OPS, Target
+from benchmarks.targets import PERCENT, TARGETS, TIMES, WINDOW_OPS, Goal
 
 #: Each data file's stem in docs/, and what the manual calls its device.
 DEVICES = {"h100": "H100", "cpu": "Two CPU cores"}
@@ -81,7 +81,7 @@ def _summary(recorded: Recorded) -> str:
     return report.markdown_table(["Measure", *DEVICES.values()], (r for r in rows if any(r[1:])))
 
 
-def _figure(target: Target, lines: Sequence[Line]) -> str:
+def _figure(target: Goal, lines: Sequence[Line]) -> str:
     values = known(filter(target.covers, lines), target.figure)
     return f"{target.form.format(target.combine(values))} ({len(values)})" if values else ""
 

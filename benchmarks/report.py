@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from benchmarks import chart, floor, recorded, table
-from benchmarks.figures import Figure, Line, Run, known, over_plain, suite
+from benchmarks.figures import Figure, Line, MeasuredRun, known, over_plain, suite
 from benchmarks.results import Results
 from benchmarks.targets import PERCENT, TARGETS, TIMES, TUNED_SUITES, seed_gap
 
@@ -52,7 +52,7 @@ _RATIOS = {
 }
 
 
-def markdown(run: Run) -> str:
+def markdown(run: MeasuredRun) -> str:
     lines = run.lines
     parts = [f"## {run.results.device}", _setting(run), summary(lines, run.results.gpu)]
     parts += [_memory(run), *_listed("Losses", losses(lines))]
@@ -63,7 +63,7 @@ def markdown(run: Run) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _setting(run: Run) -> str:
+def _setting(run: MeasuredRun) -> str:
     results = run.results
     versions = "; ".join(
         f"{_NAMES.get(name, name)} {version}"
@@ -101,7 +101,7 @@ def summary(measured: Sequence[Line], gpu: bool) -> str:
     return markdown_table(["Measure", "Workloads", "Result", "Target", "Met"], rows)
 
 
-def _memory(run: Run) -> str:
+def _memory(run: MeasuredRun) -> str:
     keys = [line.workload for line in suite(run.lines, *TUNED_SUITES)]
     cells = [(run.cases[key], run.results.cell(key, "tuned")) for key in keys]
     sizes = [(cell["temp_bytes"], case) for case, cell in cells if "temp_bytes" in cell]
@@ -185,7 +185,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     results = Results.load(options.results)
     if options.recorded:
         recorded.add_peers(results, options.recorded)
-    run = Run(results)
+    run = MeasuredRun(results)
     print(markdown(run))
     if options.chart:
         chart.draw(run.lines, options.chart)

@@ -22,7 +22,7 @@ import pyopencl as cl
 import tilecl as tl
 from benchmarks import hardware, plan, table, workers
 from benchmarks.cases import CPU_DIVISOR
-from benchmarks.figures import Run
+from benchmarks.figures import MeasuredRun
 from benchmarks.measuring import Bench
 from benchmarks.plan import Row
 from benchmarks.results import Cell, Results
@@ -171,7 +171,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         rows = [row for row in rows if row.contenders]
         seconds = options.round or (GPU_ROUND if gpu else CPU_ROUND)
         measure(rows, device, results, path, options.compile_limit, seconds)
-        table.write(Run(results).lines, path.with_suffix(".csv"))
+        table.write(MeasuredRun(results).lines, path.with_suffix(".csv"))
 
 
 if __name__ == "__main__":

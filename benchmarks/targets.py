@@ -16,7 +16,7 @@ PERCENT, TIMES = "{:.0%}", "{:.2f}×"  # noqa: RUF001
 
 
 @dataclass(frozen=True)
-class Target:
+class Goal:
     title: str
     suites: tuple[str, ...]
     figure: Figure
@@ -46,18 +46,18 @@ _LAYERS, _KERNELS, _PYTORCH = ("layers",), ("kernels",), _speed("tuned", "pytorc
 _DEFAULT, _NEAREST = _speed("default", "tuned"), _speed("tuned", "own")
 
 TARGETS = (
-    Target("Layers: share of the floor", _LAYERS, Line.share, PERCENT, 0.9, 0.65),
-    Target("Layers: speed over the best peer", _LAYERS, Line.over_peer, TIMES, 1.45, 2),
-    Target(
+    Goal("Layers: share of the floor", _LAYERS, Line.share, PERCENT, 0.9, 0.65),
+    Goal("Layers: speed over the best peer", _LAYERS, Line.over_peer, TIMES, 1.45, 2),
+    Goal(
         "Pooling, depthwise and LRN: the same", _LAYERS, Line.over_peer, TIMES, 1.9, ops=WINDOW_OPS
     ),
-    Target("The worst layer: the same", _LAYERS, Line.over_peer, TIMES, 0.95, 0.9, combine=min),
-    Target("Unseen layers: share of the floor", ("unseen",), Line.share, PERCENT),
-    Target("Unseen layers: speed over the best peer", ("unseen",), Line.over_peer, TIMES),
-    Target("Quantized layers: share of the floor", ("quantized",), Line.share, PERCENT, 0.6),
-    Target("Layers: default config's share of tuned speed", _LAYERS, _DEFAULT, PERCENT, 0.75, 0.75),
-    Target("Nearest shape's config: the same", ("nearest",), _NEAREST, PERCENT, 0.9, 0.9),
-    Target(
+    Goal("The worst layer: the same", _LAYERS, Line.over_peer, TIMES, 0.95, 0.9, combine=min),
+    Goal("Unseen layers: share of the floor", ("unseen",), Line.share, PERCENT),
+    Goal("Unseen layers: speed over the best peer", ("unseen",), Line.over_peer, TIMES),
+    Goal("Quantized layers: share of the floor", ("quantized",), Line.share, PERCENT, 0.6),
+    Goal("Layers: default config's share of tuned speed", _LAYERS, _DEFAULT, PERCENT, 0.75, 0.75),
+    Goal("Nearest shape's config: the same", ("nearest",), _NEAREST, PERCENT, 0.9, 0.9),
+    Goal(
         "Batch 1, default configs: time over PyTorch's",
         ("batch1",),
         _speed("pytorch", "default"),
@@ -65,7 +65,7 @@ TARGETS = (
         1.3,
         at_most=True,
     ),
-    Target(
+    Goal(
         "Two seeds: the widest gap between winners",
         ("seeds",),
         seed_gap,
@@ -74,23 +74,23 @@ TARGETS = (
         combine=max,
         at_most=True,
     ),
-    Target("Softmax and norms: share of the floor", ("norms",), Line.share, PERCENT, 0.9),
-    Target(
+    Goal("Softmax and norms: share of the floor", ("norms",), Line.share, PERCENT, 0.9),
+    Goal(
         "Softmax and norms: speed over torch.compile",
         ("norms",),
         _speed("tuned", "torch.compile"),
         TIMES,
         1,
     ),
-    Target("Elementwise ops: share of the floor", ("elementwise",), Line.share, PERCENT, 0.9),
-    Target("Data movement: share of the floor", ("movement",), Line.share, PERCENT, 0.8),
-    Target("cumsum: speed over PyTorch", ("scans",), _PYTORCH, TIMES, 1),
-    Target("matmul: share of PyTorch's speed, no TF32", ("matmul",), _PYTORCH, PERCENT, 0.7),
-    Target("conv2d: share of PyTorch's speed, no TF32", ("conv2d",), _PYTORCH, PERCENT, 0.6),
-    Target("Users' kernels: share of the floor", _KERNELS, Line.share, PERCENT),
-    Target("Users' kernels: speed over the best peer", _KERNELS, Line.over_peer, TIMES),
-    Target("Users' kernels: default config's share of tuned speed", _KERNELS, _DEFAULT, PERCENT),
-    Target(
+    Goal("Elementwise ops: share of the floor", ("elementwise",), Line.share, PERCENT, 0.9),
+    Goal("Data movement: share of the floor", ("movement",), Line.share, PERCENT, 0.8),
+    Goal("cumsum: speed over PyTorch", ("scans",), _PYTORCH, TIMES, 1),
+    Goal("matmul: share of PyTorch's speed, no TF32", ("matmul",), _PYTORCH, PERCENT, 0.7),
+    Goal("conv2d: share of PyTorch's speed, no TF32", ("conv2d",), _PYTORCH, PERCENT, 0.6),
+    Goal("Users' kernels: share of the floor", _KERNELS, Line.share, PERCENT),
+    Goal("Users' kernels: speed over the best peer", _KERNELS, Line.over_peer, TIMES),
+    Goal("Users' kernels: default config's share of tuned speed", _KERNELS, _DEFAULT, PERCENT),
+    Goal(
         "Histogram: the lesser speed over torch.bincount",
         _KERNELS,
         _PYTORCH,
@@ -99,7 +99,7 @@ TARGETS = (
         ops=("histogram",),
         combine=min,
     ),
-    Target(
+    Goal(
         "Blur and Harris: the lesser share of the floor",
         _KERNELS,
         Line.share,

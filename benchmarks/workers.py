@@ -42,7 +42,7 @@ class Failed(Exception):
     """A request that a worker could not carry out."""
 
 
-class Worker:
+class LibraryWorker:
     """Its process starts at the first request, and again after one that left it unusable."""
 
     def __init__(self, library: str, gpu: bool, lock: Path) -> None:

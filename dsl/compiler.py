@@ -9,7 +9,7 @@ from tilecl.dsl.analysis.rounding import Rounding, rounding_of
 from tilecl.dsl.compiled import Argument, Compiled, Launch, slot_of, table_order
 from tilecl.dsl.lowering.code import Function, all_values
 from tilecl.dsl.lowering.kernels import lower
-from tilecl.dsl.opencl.library import Library, ptx_probe
+from tilecl.dsl.opencl.library import FunctionLibrary, ptx_probe
 from tilecl.dsl.opencl.printer import KernelPrinter, program_source
 from tilecl.dsl.opencl.spelling import identifier
 from tilecl.dsl.schedule.plan import Plan
@@ -38,7 +38,7 @@ def compile_program(
         half = replace(target, max_vector_bytes=target.max_vector_bytes // 2)
         rounding, kernels = _lowered(program, half, space_of(program, half).fit(config), unaligned)
     options = _options([plan for plan, _ in kernels], target, rounding.exact_division)
-    library = Library(target, rounding.exact_division and not target.exact_divide)
+    library = FunctionLibrary(target, rounding.exact_division and not target.exact_divide)
     if any(node.dtype == "float64" for loop in program.loops for node in loop.nodes):
         library.extensions["cl_khr_fp64"] = None
     used = (memory.buffer for _, kernel in kernels for memory in kernel.memories if memory.buffer)

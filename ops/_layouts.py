@@ -9,19 +9,19 @@ RANKS = range(3, 6)
 
 
 @dataclass(frozen=True)
-class Layout:
+class AxisRoles:
     """Positions of axes. The batch is always first, and `spatial` runs outermost first."""
 
     channel: int
     spatial: tuple[int, ...]
 
 
-def read_layout(layout: object, shape: tuple[int, ...]) -> Layout:
+def read_layout(layout: object, shape: tuple[int, ...]) -> AxisRoles:
     """The layout that an op's argument names for an input of that shape."""
     rank = len(shape)
     first, last = _NAMES[rank]
     if layout is None or (isinstance(layout, str) and layout.upper() == first):
-        return Layout(1, tuple(range(2, rank)))
+        return AxisRoles(1, tuple(range(2, rank)))
     if isinstance(layout, str) and layout.upper() == last:
-        return Layout(rank - 1, tuple(range(1, rank - 1)))
+        return AxisRoles(rank - 1, tuple(range(1, rank - 1)))
     raise check.refuse("layout", layout, f"None, {first!r} or {last!r}, since x has shape {shape}")

@@ -70,7 +70,7 @@ class Slide:
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """A slide for each spatial axis, outermost first."""
 
     slides: tuple[Slide, ...]
@@ -117,7 +117,7 @@ def read_window(
     padding: object,
     dilation: object,
     ceil_mode: object = False,
-) -> Window:
+) -> SlidingWindow:
     """A window of `sizes` over the `spatial` axes of `shape`. With no stride, it tiles them."""
     rank = len(spatial)
     extents = tuple(shape[axis] for axis in spatial)
@@ -126,7 +126,7 @@ def read_window(
     reaches = [(size - 1) * gap + 1 for size, gap in zip(sizes, dilations, strict=True)]
     pads = _read_padding(padding, extents, reaches, strides)
     ceil = check.flag_or("ceil_mode", ceil_mode, "keep")
-    window = Window(
+    window = SlidingWindow(
         tuple(
             Slide(axis, sizes[i], strides[i], dilations[i], *pads[i], ceil)
             for i, axis in enumerate(spatial)

@@ -9,8 +9,8 @@ from tilecl.ops import _checks as check
 from tilecl.ops._activation import Activation, Bounds, activate, read_activation
 from tilecl.ops._indexing import replaced
 from tilecl.ops._integers import by_channel, rescaled, rescaled_once, zero_point
-from tilecl.ops._layouts import Layout, read_layout
-from tilecl.ops._windows import Padding, Window, read_window
+from tilecl.ops._layouts import AxisRoles, read_layout
+from tilecl.ops._windows import Padding, SlidingWindow, read_window
 
 #: The most products of 8-bit codes in one result, so that their sum fits TFLite's int32.
 MAX_PRODUCTS = 1 << 15
@@ -95,7 +95,7 @@ def _kernel(once: bool) -> tl.Kernel:
         bias: tl.View | None,
         channel: int,
         order: tuple[int, ...],
-        window: Window,
+        window: SlidingWindow,
         bounds: Bounds,
         out_quant: tl.Quant | None,
     ) -> tl.View:
@@ -127,7 +127,7 @@ _CONVOLVE = {once: _kernel(once) for once in (False, True)}
 
 
 def factors(
-    x: tl.View, w: tl.View, at: tuple[tl.Tile, ...], channel: int, window: Window
+    x: tl.View, w: tl.View, at: tuple[tl.Tile, ...], channel: int, window: SlidingWindow
 ) -> tuple[tl.Tile, tl.Tile, tuple[tl.Tile, ...]]:
     """The inputs and the weights that meet in the result `at` an index, and their spans.
 
@@ -150,7 +150,7 @@ def multipliers(x: tl.View, weight: tl.View, out_quant: tl.Quant, *, narrow: boo
     return list(product.astype("float64") / sy)
 
 
-def _read_operands(x: tl.Operand, weight: tl.Operand, layout: object) -> Layout:
+def _read_operands(x: tl.Operand, weight: tl.Operand, layout: object) -> AxisRoles:
     """Check the input's and the weight's ranks and types."""
     check.tensor("x", x, check.PORTABLE_FLOATS + check.BYTES, ranks=_RANK, quantized=True)
     check.tensor("weight", weight, ranks=_RANK, per_channel=True)
@@ -170,7 +170,7 @@ def _bind(
     x: tl.Operand,
     weight: tl.Operand,
     bias: tl.Operand | None,
-    axes: Layout,
+    axes: AxisRoles,
     order: tuple[int, ...],
     stride: object,
     padding: object,

@@ -3,7 +3,7 @@
 import tilecl as tl
 from tilecl.ops import _checks as check
 from tilecl.ops._layouts import RANKS, read_layout
-from tilecl.ops._windows import Slide, Window
+from tilecl.ops._windows import Slide, SlidingWindow
 
 #: Far above any axis that is normalized; a size past twice the axis changes only the scale.
 MAX_SIZE = (1 << 32) - 1
@@ -34,7 +34,7 @@ def local_response_norm(
     cells = size ** len(axes) if check.flag("scaled", scaled) else 1
     return _local_response_norm.bind(
         x,
-        Window(tuple(_slide(each, x.shape[each], size) for each in axes)),
+        SlidingWindow(tuple(_slide(each, x.shape[each], size) for each in axes)),
         check.number("alpha", alpha) / cells,
         check.number("beta", beta),
         check.number("bias", bias),
@@ -42,7 +42,9 @@ def local_response_norm(
 
 
 @tl.kernel
-def _local_response_norm(x: tl.View, window: Window, c: float, beta: float, bias: float) -> tl.View:
+def _local_response_norm(
+    x: tl.View, window: SlidingWindow, c: float, beta: float, bias: float
+) -> tl.View:
     y = tl.empty(x.shape, x.dtype)
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)

@@ -8,7 +8,7 @@ from tilecl.ops._activation import Activation, Bounds, activate, read_activation
 from tilecl.ops._indexing import ravel, unravel
 from tilecl.ops._integers import accumulator, magnitude, rounded_quotient, zero_point
 from tilecl.ops._layouts import RANKS, read_layout
-from tilecl.ops._windows import MAX_WINDOW, Padding, Window, read_window
+from tilecl.ops._windows import MAX_WINDOW, Padding, SlidingWindow, read_window
 
 _TYPES = (*check.PORTABLE_FLOATS, "int16", *check.BYTES)
 
@@ -41,7 +41,7 @@ def max_pool(
 
 @tl.kernel
 def _max_pool(
-    x: tl.View, window: Window, bounds: Bounds, return_indices: bool
+    x: tl.View, window: SlidingWindow, bounds: Bounds, return_indices: bool
 ) -> tl.View | tuple[tl.View, tl.View]:
     y = tl.empty(window.output_shape(x.shape), x.dtype, x.quant)
     indices = tl.empty(y.shape, "int64") if return_indices else None
@@ -85,7 +85,9 @@ def avg_pool(
 
 
 @tl.kernel
-def _avg_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool | str) -> tl.View:
+def _avg_pool(
+    x: tl.View, window: SlidingWindow, bounds: Bounds, include_pad: bool | str
+) -> tl.View:
     y = tl.empty(window.output_shape(x.shape), x.dtype, x.quant)
     cells, zero = math.prod(window.shape), zero_point(x) if include_pad else 0
     for at in tl.tile(y.shape):
@@ -129,7 +131,7 @@ def l2_pool(
 
 
 @tl.kernel
-def _l2_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool | str) -> tl.View:
+def _l2_pool(x: tl.View, window: SlidingWindow, bounds: Bounds, include_pad: bool | str) -> tl.View:
     y = tl.empty(window.output_shape(x.shape), x.dtype)
     for at in tl.tile(y.shape):
         taps = tl.span(window.shape)
@@ -140,7 +142,7 @@ def _l2_pool(x: tl.View, window: Window, bounds: Bounds, include_pad: bool | str
 
 
 def _divisor(
-    window: Window, at: tuple[tl.Tile, ...], shape: tuple[int, ...], include_pad: bool | str
+    window: SlidingWindow, at: tuple[tl.Tile, ...], shape: tuple[int, ...], include_pad: bool | str
 ) -> tl.Tile | int:
     if include_pad == "window":
         return math.prod(window.shape)
@@ -155,7 +157,7 @@ def _read_pool(
     dilation: object,
     ceil_mode: object,
     layout: object,
-) -> Window:
+) -> SlidingWindow:
     spatial = read_layout(layout, x.shape).spatial
     extents = tuple(x.shape[axis] for axis in spatial)
     if 0 in extents:

@@ -37,7 +37,7 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class _Task:
+class _FleetTask:
     entry: Entry
     future: Any
     #: How many pieces of its news have been taken.
@@ -52,7 +52,7 @@ class Fleet:
         self._address = address
         self._members: dict[str, DeviceRecord] = {}
         self._refused: dict[str, str] = {}
-        self._tasks: dict[str, _Task] = {}
+        self._tasks: dict[str, _FleetTask] = {}
         self._topic = f"tilecl-{uuid.uuid4().hex}"
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
@@ -162,7 +162,7 @@ class Fleet:
                     workers=[address],
                 )
                 future.add_done_callback(lambda _: self._inbox.put(None))
-                self._tasks[address] = _Task(entry, future)
+                self._tasks[address] = _FleetTask(entry, future)
                 return
 
     def _listen(self) -> None:
@@ -183,7 +183,7 @@ class Fleet:
             if task.future.done():
                 self._conclude(address, task)
 
-    def _conclude(self, address: str, task: _Task) -> None:
+    def _conclude(self, address: str, task: _FleetTask) -> None:
         """A task's result repeats all its news, since the last messages may come after it."""
         news: list[News]
         try:

@@ -38,7 +38,7 @@ def search(pool: WorkerPool, job: Job) -> Iterator[News]:
     try:
         pool.start()
         copy_gbps = pool.copy_gbps
-        pipeline = _Pipeline(pool, job)
+        pipeline = _TrialPipeline(pool, job)
         default = pipeline.set_up()
         yield from pipeline.run()
         pool.abandon()
@@ -50,7 +50,11 @@ def search(pool: WorkerPool, job: Job) -> Iterator[News]:
 
 
 def _conclude(
-    pool: WorkerPool, job: Job, pipeline: "_Pipeline", default: Candidate, copy_gbps: float | None
+    pool: WorkerPool,
+    job: Job,
+    pipeline: "_TrialPipeline",
+    default: Candidate,
+    copy_gbps: float | None,
 ) -> Outcome:
     # The overrun of the last round is not credited, so that a longer budget always adds trials.
     seconds = max(min(pipeline.elapsed(), job.effort.seconds), pipeline.earlier_seconds)
@@ -73,7 +77,7 @@ def _conclude(
     return Outcome(winner.config, winner.compiled.source, time_us, default_us, copy_gbps, seconds)
 
 
-class _Pipeline:
+class _TrialPipeline:
     """Keeps every builder busy. On a CPU it works in rounds, so that nothing runs beside timing."""
 
     def __init__(self, pool: WorkerPool, job: Job) -> None:

@@ -17,7 +17,7 @@ Indices: TypeAlias = tuple[Expr, ...]
 
 
 @dataclass
-class _Contents:
+class _BufferState:
     """What the loops so far have done to a buffer."""
 
     position: Position | None
@@ -39,7 +39,7 @@ class Recorder:
         self.forms = Forms()
         self.loops: list[ir.Loop] = []
         self._graph = graph
-        self._contents: dict[Buffer, _Contents] = {}
+        self._contents: dict[Buffer, _BufferState] = {}
         self._versions: dict[Expr, int] = {}
         self._stores: list[Store] = []
         self._spellings: dict[Hashable, Indices] = {}
@@ -51,7 +51,7 @@ class Recorder:
 
     def add(self, buffer: Buffer, writable: bool = True) -> None:
         blank = buffer.role == "temporary"
-        self._contents[buffer] = _Contents(user_position(), writable, buffer.size * blank, blank)
+        self._contents[buffer] = _BufferState(user_position(), writable, buffer.size * blank, blank)
 
     def check_own(self, buffer: Buffer) -> None:
         if buffer not in self._contents:
@@ -170,7 +170,7 @@ class Recorder:
             if not any(region.contains(forms) for region in contents.unread):
                 raise _uncovered(buffer, contents, "it is read", load.position)
 
-    def _check_store(self, loop: ir.Loop, store: Store, contents: _Contents) -> None:
+    def _check_store(self, loop: ir.Loop, store: Store, contents: _BufferState) -> None:
         name = store.buffer.name
         region = Region(store, (*loop.axes, *store.spans), tuple(map(self.forms.of, store.indices)))
         if axes := repeated_axes(region, self.forms):
@@ -238,7 +238,7 @@ def _check_combines(loop: ir.Loop) -> None:
 
 
 def _uncovered(
-    buffer: Buffer, contents: _Contents, when: str, position: Position | None
+    buffer: Buffer, contents: _BufferState, when: str, position: Position | None
 ) -> KernelError:
     return KernelError(
         f"only {buffer.size - contents.missing:,} of the {buffer.size:,} elements of "

@@ -17,7 +17,7 @@ from tilecl.dsl.lowering.code import (
     Value,
     Vector,
 )
-from tilecl.dsl.opencl.library import Library
+from tilecl.dsl.opencl.library import FunctionLibrary
 from tilecl.dsl.opencl.spelling import literal, mask_type, type_name
 
 #: How tightly an expression binds, from a choice to a name or a call.
@@ -39,7 +39,7 @@ _COMPARISONS = {"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "isnan": "!="}
 
 
 class Expressions:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: FunctionLibrary) -> None:
         self._library = library
         #: The values and memories that have a name in the code so far.
         self.names: dict[Value | Memory, str] = {}

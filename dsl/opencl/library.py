@@ -122,7 +122,7 @@ $R $F($T a) {
 }"""
 
 
-class Library:
+class FunctionLibrary:
     """The functions that a program has called so far."""
 
     def __init__(self, target: Target, corrects_division: bool = False) -> None:
@@ -272,7 +272,7 @@ class Library:
 
 def ptx_probe() -> str:
     """A program that builds only where all of the inline PTX does."""
-    library = Library(Target(ptx=True))
+    library = FunctionLibrary(Target(ptx=True))
     call = {job: library.function(job, "float32") for job in ptx.FLOAT32}
     value = f"{library.unfused('add', 'float32')}(x[0], x[1])"
     value = f"{call['from_half']}({call['to_half']}({value}))"

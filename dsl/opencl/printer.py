@@ -20,14 +20,14 @@ from tilecl.dsl.lowering.code import (
     Write,
 )
 from tilecl.dsl.opencl.expressions import Expressions, pointer_type
-from tilecl.dsl.opencl.library import Library
+from tilecl.dsl.opencl.library import FunctionLibrary
 from tilecl.dsl.opencl.spelling import Identifiers, type_name
 from tilecl.dsl.target import Target
 
 _INDENT = "    "
 
 
-def program_source(kernels: Sequence[str], library: Library) -> str:
+def program_source(kernels: Sequence[str], library: FunctionLibrary) -> str:
     """The library's functions may be contracted, but kernels fuse only where they say so."""
     pragmas = [f"#pragma OPENCL EXTENSION {name} : enable" for name in library.extensions]
     unfused = "#pragma OPENCL FP_CONTRACT OFF"
@@ -42,7 +42,7 @@ def has_offset(memory: Memory) -> bool:
 class KernelPrinter:
     """Its parameters are the buffers, each with its offset if it has one, then the scalars."""
 
-    def __init__(self, kernel: Function, library: Library) -> None:
+    def __init__(self, kernel: Function, library: FunctionLibrary) -> None:
         self._kernel, self._library = kernel, library
         self._expressions = Expressions(library)
         self._fresh = Identifiers().fresh

@@ -6,7 +6,7 @@ from torch import nn
 IMAGE = (3, 224, 224)
 
 
-class Block(nn.Module):
+class ResidualBlock(nn.Module):
     """Two 3x3 convolutions and a shortcut. The names are those in timm's checkpoints."""
 
     def __init__(self, inputs, outputs, stride):
@@ -28,7 +28,10 @@ class ResNet18(nn.Module):
         self.conv1 = nn.Conv2d(3, 64, 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(64)
         self.layer1, self.layer2, self.layer3, self.layer4 = (
-            nn.Sequential(Block(inputs, outputs, outputs // inputs), Block(outputs, outputs, 1))
+            nn.Sequential(
+                ResidualBlock(inputs, outputs, outputs // inputs),
+                ResidualBlock(outputs, outputs, 1),
+            )
             for inputs, outputs in [(64, 64), (64, 128), (128, 256), (256, 512)]
         )
         self.fc = nn.Linear(512, 1000)

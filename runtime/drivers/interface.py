@@ -74,7 +74,7 @@ class Report:
         return tuple(map(int, found.groups())) if found else ()
 
 
-class Memory(Protocol):
+class DeviceMemory(Protocol):
     """A buffer on a device. It is freed when its last reference goes."""
 
     @property
@@ -119,7 +119,7 @@ class BuiltProgram(ABC):
 class Pool(Protocol):
     """Memory that is kept for reuse: a fresh buffer can cost more than the kernel that fills it."""
 
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> DeviceMemory:
         """At least `size` bytes, with any contents."""
 
     def check(self, size: int) -> None:
@@ -153,25 +153,30 @@ class Queue(ABC):
         """A function that any thread may call. It checks nothing."""
 
     @abstractmethod
-    def buffer(self, size: int) -> Memory:
+    def buffer(self, size: int) -> DeviceMemory:
         """New memory from outside the pool."""
 
     @abstractmethod
-    def constant(self, data: bytes) -> Memory:
+    def constant(self, data: bytes) -> DeviceMemory:
         """New memory that holds `data`, and that kernels only read."""
 
     @abstractmethod
-    def read(self, memory: Memory, offset: int, into: NDArray[Any]) -> None: ...
+    def read(self, memory: DeviceMemory, offset: int, into: NDArray[Any]) -> None: ...
 
     @abstractmethod
-    def write(self, memory: Memory, offset: int, array: NDArray[Any]) -> None: ...
+    def write(self, memory: DeviceMemory, offset: int, array: NDArray[Any]) -> None: ...
 
     @abstractmethod
-    def fill(self, memory: Memory, offset: int, size: int, pattern: bytes) -> Event: ...
+    def fill(self, memory: DeviceMemory, offset: int, size: int, pattern: bytes) -> Event: ...
 
     @abstractmethod
     def copy(
-        self, source: Memory, source_offset: int, target: Memory, target_offset: int, size: int
+        self,
+        source: DeviceMemory,
+        source_offset: int,
+        target: DeviceMemory,
+        target_offset: int,
+        size: int,
     ) -> Event: ...
 
     @abstractmethod

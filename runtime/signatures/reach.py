@@ -18,7 +18,7 @@ import numpy as np
 from tilecl.dsl.errors import ArgumentError
 from tilecl.runtime.signatures.keys import is_frozen, items_of
 from tilecl.runtime.signatures.mentions import mentions
-from tilecl.runtime.signatures.watch import UNBOUND, Probe, Same, Watch, binding_key
+from tilecl.runtime.signatures.watch import UNBOUND, Same, Watch, WatchedPlace, binding_key
 from tilecl.runtime.tensors import foreign
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
@@ -47,7 +47,7 @@ class _Way(enum.Enum):
 
 def reach(function: object, arguments: Iterable[object]) -> Watch:
     """What docs/running.md says is watched."""
-    search = _Search(function, arguments)
+    search = _ReachSearch(function, arguments)
     return Watch(search.probes, search.assigned)
 
 
@@ -66,11 +66,11 @@ class _Holder:
     watched: set[str] = field(default_factory=set)
 
 
-class _Search:
+class _ReachSearch:
     """Attributes are matched by name alone, so an alias or a helper's parameter hides none."""
 
     def __init__(self, function: object, arguments: Iterable[object]) -> None:
-        self.probes: list[Probe] = []
+        self.probes: list[WatchedPlace] = []
         self._queue = deque([("", function, _Way.NAMED)])
         self._follow("", arguments, _Way.HELD)
         # A kernel that is installed is still searched, with the helpers of its module.
@@ -97,13 +97,13 @@ class _Search:
         value = read()
         by_contents = way is _Way.HELD and type(value) in (*_CHANGEABLE, np.ndarray)
         key = binding_key(type(value) if by_contents else value)
-        self.probes.append(Probe(name, read, value, key, way is not _Way.NAMED))
+        self.probes.append(WatchedPlace(name, read, value, key, way is not _Way.NAMED))
         self._follow(name, [value], way)
 
     def _compare(self, name: str, read: Callable[[], Hashable]) -> None:
         """Watch something of an argument by `==`."""
         key = read()
-        self.probes.append(Probe(name, lambda: read() == key, True, key, True))
+        self.probes.append(WatchedPlace(name, lambda: read() == key, True, key, True))
 
     def _follow(self, name: str, values: Iterable[object], way: _Way) -> None:
         self._queue += ((name, value, way) for value in values if type(value) not in _ATOMS)
@@ -202,7 +202,9 @@ class _Search:
         self._class(kind, way, called=False)
         if _is_users_class(kind):
             given = way is not _Way.NAMED
-            self.probes.append(Probe("__class__", partial(type, value), kind, Same(kind), given))
+            self.probes.append(
+                WatchedPlace("__class__", partial(type, value), kind, Same(kind), given)
+            )
         slots = {
             slot: member
             for base in reversed(bases)
@@ -231,7 +233,7 @@ class _Search:
         self._follow(name, items, way)
         if way is _Way.HELD and isinstance(value, _CHANGEABLE):
             unchanged = partial(_still_holds, value, items)
-            self.probes.append(Probe(name, unchanged, True, binding_key(items), True))
+            self.probes.append(WatchedPlace(name, unchanged, True, binding_key(items), True))
 
 
 def _still_holds(container: Any, items: tuple[object, ...]) -> bool:

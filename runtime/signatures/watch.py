@@ -13,7 +13,7 @@ from tilecl.runtime.signatures.keys import key_of
 UNBOUND = object()
 
 
-class Probe(NamedTuple):
+class WatchedPlace(NamedTuple):
     """One place that is watched. While it is unchanged, `read` gives `value` itself."""
 
     #: An attribute's starts with a dot.
@@ -29,7 +29,7 @@ class Probe(NamedTuple):
 class Watch:
     """Places as they were at one moment."""
 
-    def __init__(self, probes: Iterable[Probe] = (), assigned: Collection[str] = ()) -> None:
+    def __init__(self, probes: Iterable[WatchedPlace] = (), assigned: Collection[str] = ()) -> None:
         """`assigned` has the names to which the function itself assigns."""
         self.probes, self._assigned = list(probes), assigned
         self._checks = [(probe.read, probe.value) for probe in self.probes]
@@ -55,7 +55,7 @@ class Watch:
         return Watch(probe for probe in self.probes if probe.given)
 
     def less(self, counters: Collection[str]) -> "Watch":
-        def counts(probe: Probe) -> bool:
+        def counts(probe: WatchedPlace) -> bool:
             return probe.name in counters and (type(probe.value) is int or probe.value is UNBOUND)
 
         return Watch(filterfalse(counts, self.probes), self._assigned) if counters else self

@@ -64,7 +64,7 @@ class _Data(BaseModel):
     model_config = ConfigDict(strict=True)
 
 
-class _Device(_Data):
+class _DeviceData(_Data):
     platform: Text
     vendor: Text
     name: Text
@@ -73,7 +73,7 @@ class _Device(_Data):
     limits: Annotated[Any, AfterValidator(_possible_limits)]
 
 
-class _Winner(_Data):
+class _WinnerData(_Data):
     name: Text
     signature: Text
     config: Annotated[dict[str, Any], Field(max_length=1000), AfterValidator(_plain_config)]
@@ -93,8 +93,8 @@ class _Winner(_Data):
 
 
 class _Export(_Data):
-    devices: dict[str, _Device]
-    winners: list[_Winner]
+    devices: dict[str, _DeviceData]
+    winners: list[_WinnerData]
 
 
 def dumps(winners: Sequence[Winner]) -> str:
@@ -150,7 +150,7 @@ def _entry(winner: Winner) -> dict[str, Any]:
         "driver": winner.device.driver,
         "extents": list(winner.key.extents),
     }
-    return {name: fields[name] for name in _Winner.model_fields}
+    return {name: fields[name] for name in _WinnerData.model_fields}
 
 
 def _parse(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import pytest
 from benchmarks import plan
 from benchmarks.measuring import typical
 from benchmarks.results import Results
-from benchmarks.workers import Failed, Worker
+from benchmarks.workers import Failed, LibraryWorker
 
 KEY = "layers/unet_crop/last/float32"
 
@@ -56,7 +56,7 @@ class Fatal:
 
 
 def test_a_failure_costs_only_its_own_request(tmp_path):
-    worker, case = Worker("tilecl", False, tmp_path / "lock"), plan.rows(128)[0].case
+    worker, case = LibraryWorker("tilecl", False, tmp_path / "lock"), plan.rows(128)[0].case
     try:
         with pytest.raises(Failed, match="no answer"):
             worker.ask(0.001, "expect", case)

@@ -3,7 +3,7 @@
 import pytest
 
 from benchmarks import compare, plan, recorded, report, run, table
-from benchmarks.figures import Line, Run
+from benchmarks.figures import Line, MeasuredRun
 from benchmarks.results import Results
 
 
@@ -17,7 +17,7 @@ def markdown(cells):
         "ceilings/copy/float32": {"default": cell(711.1), "pytorch": cell(900)},
         "ceilings/product/float32": {"pytorch": cell(21308)},
     }
-    return report.markdown(Run(Results("GPU", "1", True, 1, cells=ceilings | cells)))
+    return report.markdown(MeasuredRun(Results("GPU", "1", True, 1, cells=ceilings | cells)))
 
 
 def test_means_are_geometric_and_losses_are_listed():

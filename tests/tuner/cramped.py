@@ -4,7 +4,7 @@ import math
 
 from tilecl.runtime import hardware
 from tilecl.runtime.drivers.opencl.queue import LocalQueue
-from tilecl.tuner.workers.builder import Builder
+from tilecl.tuner.workers.builder import CandidateBuilder
 from tilecl.tuner.workers.timer import Timer
 
 LIMIT = 8
@@ -21,7 +21,7 @@ def cramp(change=setattr):
     change(LocalQueue, "launcher", strict)
 
 
-class CrampedBuilder(Builder):
+class CrampedBuilder(CandidateBuilder):
     def __init__(self, device):
         cramp()
         super().__init__(device)

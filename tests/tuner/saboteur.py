@@ -9,7 +9,7 @@ from tilecl.dsl.compiled import Argument, Launch, table_order
 from tilecl.dsl.schedule.space import Space
 from tilecl.runtime import programs
 from tilecl.tuner.workers import pool
-from tilecl.tuner.workers.builder import Builder
+from tilecl.tuner.workers.builder import CandidateBuilder
 
 #: What a last launch does, with `y` at the output's first element. A builder's own trial launch has
 #: no guard zones, so what waits for `GUARDED` happens only in the process that times.
@@ -29,7 +29,7 @@ DEEDS = {
 }
 
 
-class Saboteur(Builder):
+class Saboteur(CandidateBuilder):
     def generate(self, problem, config):
         compiled = super().generate(problem, config)
         default = config == Space(problem.program, problem.limits).default
@@ -41,7 +41,7 @@ class Saboteur(Builder):
         return spoiled(problem.program, compiled, deed) if deed else compiled
 
 
-class Shipper(Builder):
+class Shipper(CandidateBuilder):
     """Hands over binaries, as builders do for every driver but PoCL."""
 
     def __init__(self, device):
@@ -84,4 +84,4 @@ def plant(monkeypatch, folder, deeds, victim="other"):
     for number, deed in enumerate(deeds):
         (folder / f"{victim}-{number:02}").write_text(deed)
     monkeypatch.setenv("SABOTAGE", str(folder))
-    monkeypatch.setattr(pool, "Builder", Saboteur)
+    monkeypatch.setattr(pool, "CandidateBuilder", Saboteur)

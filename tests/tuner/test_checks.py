@@ -9,7 +9,7 @@ from tilecl.tuner.placement import problem_of
 from tilecl.tuner.trial.compare import Comparer, Difference
 from tilecl.tuner.trial.faults import Disputed
 from tilecl.tuner.trial.tolerance import Tolerance
-from tilecl.tuner.workers.builder import Builder
+from tilecl.tuner.workers.builder import CandidateBuilder
 from tilecl.tuner.workers.timer import Timer
 
 
@@ -62,7 +62,7 @@ def timer():
 
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_right_configs_pass(timer, call):
-    workload, builder = call(), Builder(0)
+    workload, builder = call(), CandidateBuilder(0)
     problem = problem_of(workload, tl.devices()[0]._record)
     default = builder.build(problem, workload.space.default, ())
     timer.establish(problem, builder.expect(problem, 500), default, timed=True)
@@ -109,7 +109,7 @@ def test_an_amplified_difference_between_configs_passes_in_a_strided_argument(ti
             k = tl.span(x.shape[1])
             angles[i] = tl.sin(tl.sum(x[i, k] * 0.3 + 30.1, k))
 
-    workload, builder = turn.workload(ones(600)[::-2], ones(300, 64)), Builder(0)
+    workload, builder = turn.workload(ones(600)[::-2], ones(300, 64)), CandidateBuilder(0)
     problem = problem_of(workload, tl.devices()[0]._record)
     default = builder.build(problem, workload.space.default, ())
     timer.establish(problem, builder.expect(problem, 500), default, timed=False)

@@ -5,7 +5,7 @@ import numpy as np
 from tilecl.dsl import ir
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.interpreter import Sample
-from tilecl.runtime.drivers.interface import Memory
+from tilecl.runtime.drivers.interface import DeviceMemory
 from tilecl.tuner.timing import Stopwatch
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.compare import Comparer
@@ -39,7 +39,7 @@ class Checker:
 
         against_interpreter = roundings(program, interpreted=True)
         between_configs = roundings(program, interpreted=False)
-        self._references: dict[ir.Buffer, tuple[Memory, Tolerance]] = {}
+        self._references: dict[ir.Buffer, tuple[DeviceMemory, Tolerance]] = {}
         for number, sample in expectation.samples.items():
             buffer = program.buffers[number]
             bound = against_interpreter[buffer].tolerance(sample.values, len(sample.values))
@@ -85,7 +85,7 @@ class Checker:
                 raise Fault("stray", breach)
         return time
 
-    def _check_misses(self, buffer: ir.Buffer, reference: Memory, bound: Tolerance) -> None:
+    def _check_misses(self, buffer: ir.Buffer, reference: DeviceMemory, bound: Tolerance) -> None:
         region, dtype = self._memory.regions[buffer], buffer.dtype
         places, counts = self._comparer.worst(region.memory, reference, dtype, bound)
         positions = data.positions(buffer, (places - region.first) // SIZE[dtype])

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tilecl.dsl.dtypes import FLOATS, SIZE
-from tilecl.runtime.drivers.interface import Memory, Queue
+from tilecl.runtime.drivers.interface import DeviceMemory, Queue
 from tilecl.tuner.trial.tolerance import Tolerance
 from tilecl.tuner.trial.utility import Utility
 
@@ -127,7 +127,12 @@ class Comparer:
         self._counts = queue.buffer(8)
 
     def compare(
-        self, actual: Memory, expected: Memory, dtype: str, bound: Tolerance, poison: int
+        self,
+        actual: DeviceMemory,
+        expected: DeviceMemory,
+        dtype: str,
+        bound: Tolerance,
+        poison: int,
     ) -> Difference:
         """Compares all of `expected`, a multiple of 16 bytes, with the start of `actual`."""
         chunks = expected.size // 16
@@ -148,7 +153,7 @@ class Comparer:
         return Difference(int(counts[0]), int(counts[1]))
 
     def worst(
-        self, actual: Memory, expected: Memory, dtype: str, bound: Tolerance
+        self, actual: DeviceMemory, expected: DeviceMemory, dtype: str, bound: Tolerance
     ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """For each stretch with misses, the byte where its worst starts, and how many it has."""
         stretch = -(-expected.size // SIZE[dtype] // _STRETCHES) * SIZE[dtype]
@@ -160,7 +165,9 @@ class Comparer:
         places, counts = found[found[:, 1] > 0].T.copy()
         return places, counts
 
-    def gather(self, source: Memory, places: NDArray[np.int64], dtype: str) -> NDArray[np.generic]:
+    def gather(
+        self, source: DeviceMemory, places: NDArray[np.int64], dtype: str
+    ) -> NDArray[np.generic]:
         """The values that start at these bytes of `source`."""
         values = np.empty(len(places), dtype)
         where, target = self._queue.constant(places.tobytes()), self._queue.buffer(values.nbytes)

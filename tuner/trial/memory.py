@@ -11,7 +11,7 @@ from tilecl.dsl.compiled import Compiled, given, table_order
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import binding
-from tilecl.runtime.drivers.interface import BuiltProgram, Event, Memory, Queue
+from tilecl.runtime.drivers.interface import BuiltProgram, DeviceMemory, Event, Queue
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.problem import TuningProblem
 
@@ -72,7 +72,7 @@ class GuardedBuffer:
         """Makes the other copies like the first."""
         self._repeat(0, self.pitch, self.memory.size)
 
-    def snapshot(self) -> Memory:
+    def snapshot(self) -> DeviceMemory:
         """A new buffer with the bytes of the first copy."""
         snapshot = self.queue.buffer(self.pitch)
         self.queue.copy(self.memory, 0, snapshot, 0, self.pitch)

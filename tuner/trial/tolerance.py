@@ -43,7 +43,7 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class Rounding:
+class RoundingDrift:
     """What rounding has done to a value."""
 
     #: The coarsest precision in which it was computed. 0 if it is exact.
@@ -57,8 +57,8 @@ class Rounding:
     #: The precision of a narrow float that it was stored in on the way.
     narrowed: float = 0.0
 
-    def __or__(self, other: "Rounding") -> "Rounding":
-        return Rounding(
+    def __or__(self, other: "RoundingDrift") -> "RoundingDrift":
+        return RoundingDrift(
             max(self.epsilon, other.epsilon),
             max(self.terms, other.terms),
             self.unsteady or other.unsteady,
@@ -85,29 +85,29 @@ class Rounding:
         return Tolerance(error + float(stored.eps), absolute, outliers, typical)
 
 
-def roundings(program: ir.Program, *, interpreted: bool) -> dict[ir.Buffer, Rounding]:
+def roundings(program: ir.Program, *, interpreted: bool) -> dict[ir.Buffer, RoundingDrift]:
     """The rounding in each written buffer, between two configs or one and the interpreter."""
-    stored: dict[ir.Buffer, Rounding] = {}
+    stored: dict[ir.Buffer, RoundingDrift] = {}
     for loop in program.loops:
-        found: dict[ir.Expr, Rounding] = {}
+        found: dict[ir.Expr, RoundingDrift] = {}
         for node in loop.nodes:
             rounding = stored.get(node.buffer) if isinstance(node, ir.Load) else None
-            rounding = rounding or Rounding()
+            rounding = rounding or RoundingDrift()
             for operand in node.operands:
                 rounding |= _as_used(operand, found[operand], node)
             found[node] = _after(node, rounding, interpreted)
         for store in loop.stores:
-            rounding = stored.get(store.buffer, Rounding())
+            rounding = stored.get(store.buffer, RoundingDrift())
             for operand in store.operands:
                 rounding |= found[operand]
             if store.combine == "add" and store.buffer.dtype in FLOATS:
                 terms = math.prod(axis.extent for axis in (*loop.axes, *store.spans))
-                rounding |= Rounding(_epsilon(store.buffer.dtype), terms, unsteady=True)
+                rounding |= RoundingDrift(_epsilon(store.buffer.dtype), terms, unsteady=True)
             stored[store.buffer] = rounding
     return stored
 
 
-def _as_used(operand: ir.Expr, rounding: Rounding, user: ir.Expr) -> Rounding:
+def _as_used(operand: ir.Expr, rounding: RoundingDrift, user: ir.Expr) -> RoundingDrift:
     if rounding.epsilon and operand.dtype == "float16" and user.dtype != "float16":
         rounding = replace(rounding, narrowed=_epsilon("float16"))
     op = user.op if isinstance(user, ir.Apply) else None
@@ -117,11 +117,13 @@ def _as_used(operand: ir.Expr, rounding: Rounding, user: ir.Expr) -> Rounding:
     return rounding
 
 
-def _after(node: ir.Expr, rounding: Rounding, interpreted: bool) -> Rounding:
+def _after(node: ir.Expr, rounding: RoundingDrift, interpreted: bool) -> RoundingDrift:
     match node:
         case ir.Apply(op=op, dtype=dtype) if dtype in FLOATS:
             if op not in _EXACT or (op == "cast" and rounding.epsilon and dtype != "float16"):
-                return rounding | Rounding(_epsilon(dtype), unsteady=interpreted and op in _LIBRARY)
+                return rounding | RoundingDrift(
+                    _epsilon(dtype), unsteady=interpreted and op in _LIBRARY
+                )
         case ir.Scan(over=over) if node.dtype in FLOATS:
             return rounding | _summed(node.dtype, over)
         case ir.Reduce(over=over):
@@ -131,8 +133,8 @@ def _after(node: ir.Expr, rounding: Rounding, interpreted: bool) -> Rounding:
     return rounding
 
 
-def _summed(dtype: str, over: tuple[ir.Axis, ...]) -> Rounding:
-    return Rounding(_epsilon(dtype), math.prod(axis.extent for axis in over), unsteady=True)
+def _summed(dtype: str, over: tuple[ir.Axis, ...]) -> RoundingDrift:
+    return RoundingDrift(_epsilon(dtype), math.prod(axis.extent for axis in over), unsteady=True)
 
 
 def _epsilon(dtype: str) -> float:

@@ -3,14 +3,14 @@
 import numpy as np
 
 from tilecl.runtime import hardware
-from tilecl.runtime.drivers.interface import Event, LaunchStep, Memory, Queue
+from tilecl.runtime.drivers.interface import DeviceMemory, Event, LaunchStep, Queue
 
 
 class Utility:
     def __init__(self, queue: Queue, source: str) -> None:
         self._queue, self._program = queue, queue.build(source)
 
-    def launch(self, kernel: str, items: int, *arguments: Memory | np.generic) -> list[Event]:
+    def launch(self, kernel: str, items: int, *arguments: DeviceMemory | np.generic) -> list[Event]:
         """Launches `items` work-items, rounded up to whole groups of a power of two up to 256."""
         report = self._queue.report
         limit = hardware.group_limit(report, self._program.group_limit(kernel))

@@ -41,7 +41,7 @@ class Candidate:
             raise Fault("build", describe(error)) from None
 
 
-class Builder:
+class CandidateBuilder:
     """Lives in a worker process. `device` is a place in the list of usable devices."""
 
     def __init__(self, device: int) -> None:

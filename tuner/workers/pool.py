@@ -17,7 +17,7 @@ from tilecl.runtime.store.records import Config
 from tilecl.tuner.trial.expectation import Expectation
 from tilecl.tuner.trial.faults import Disputed, Fault
 from tilecl.tuner.trial.problem import TuningProblem
-from tilecl.tuner.workers.builder import Builder, Candidate
+from tilecl.tuner.workers.builder import Candidate, CandidateBuilder
 from tilecl.tuner.workers.process import Worker
 from tilecl.tuner.workers.timer import Measured, Timer
 
@@ -41,10 +41,10 @@ class WorkerPool:
         self.builders = min(builders or most, most)
         place = [found._driver for found in devices()].index(device._driver)
         self._timer = Worker(partial(Timer, place))
-        self._builders = [Worker(partial(Builder, place)) for _ in range(self.builders)]
-        self._idle: queue.SimpleQueue[Worker[Builder]] = queue.SimpleQueue()
+        self._builders = [Worker(partial(CandidateBuilder, place)) for _ in range(self.builders)]
+        self._idle: queue.SimpleQueue[Worker[CandidateBuilder]] = queue.SimpleQueue()
         #: Builders at work, and when each began.
-        self._busy: dict[Worker[Builder], float] = {}
+        self._busy: dict[Worker[CandidateBuilder], float] = {}
         self._building = ThreadPoolExecutor(self.builders, "tilecl-build")
         self._timing = ThreadPoolExecutor(1, "tilecl-time")
         self._futures: list[Future[Any]] = []
@@ -85,7 +85,9 @@ class WorkerPool:
 
     def expect(self, problem: TuningProblem, count: int) -> Future[Expectation]:
         """What the interpreter gives for about `count` elements of each output."""
-        return self._on_builder(lambda w: w.call(_SETUP_SECONDS, Builder.expect, problem, count))
+        return self._on_builder(
+            lambda w: w.call(_SETUP_SECONDS, CandidateBuilder.expect, problem, count)
+        )
 
     def build(
         self,
@@ -101,17 +103,17 @@ class WorkerPool:
         A `default` may come back narrower, with another config.
         """
 
-        def work(worker: Worker[Builder]) -> Candidate:
+        def work(worker: Worker[CandidateBuilder]) -> Candidate:
             seconds = _SETUP_SECONDS if vital else BUILD_SECONDS
             if default:
-                built = worker.call(seconds, Builder.build_default, problem, config)
+                built = worker.call(seconds, CandidateBuilder.build_default, problem, config)
             else:
-                built = worker.call(seconds, Builder.build, problem, config, known)
+                built = worker.call(seconds, CandidateBuilder.build, problem, config, known)
             if not self.cpu:
                 return built
             start = time.perf_counter()
             seconds = _SETUP_SECONDS if vital else self._patience(built)
-            worker.call(seconds, Builder.rehearse, problem, built.compiled)
+            worker.call(seconds, CandidateBuilder.rehearse, problem, built.compiled)
             return replace(built, build_seconds=built.build_seconds + time.perf_counter() - start)
 
         return self._on_builder(work)
@@ -159,7 +161,7 @@ class WorkerPool:
     def _patience(self, candidate: Candidate) -> float:
         return RUN_SECONDS + 2 * candidate.build_seconds + 30 * self._reference_seconds
 
-    def _on_builder(self, work: Callable[[Worker[Builder]], Answer]) -> Future[Answer]:
+    def _on_builder(self, work: Callable[[Worker[CandidateBuilder]], Answer]) -> Future[Answer]:
         def run() -> Answer:
             worker = self._idle.get()
             self._busy[worker] = time.perf_counter()

@@ -7,11 +7,11 @@ import pyopencl as cl
 from pyopencl.array import Array as Array
 
 from tilecl.dsl.errors import ArgumentError
-from tilecl.runtime.drivers.interface import Memory, Queue
+from tilecl.runtime.drivers.interface import DeviceMemory, Queue
 from tilecl.runtime.drivers.opencl.queue import LocalQueue
 
 
-def borrow(name: str, array: Array, queue: Queue) -> tuple[Memory, int]:
+def borrow(name: str, array: Array, queue: Queue) -> tuple[DeviceMemory, int]:
     """The array's buffer, and its offset in bytes. `queue` will wait for the work on it."""
     if not isinstance(queue, LocalQueue) or array.context != queue.context:
         raise ArgumentError(f"{name} has no queue. Pass `{name}.with_queue(queue)`.")
@@ -34,7 +34,7 @@ def borrow(name: str, array: Array, queue: Queue) -> tuple[Memory, int]:
 
 
 def wrap(
-    memory: Memory, shape: tuple[int, ...], dtype: np.dtype[Any], like: Array, queue: Queue
+    memory: DeviceMemory, shape: tuple[int, ...], dtype: np.dtype[Any], like: Array, queue: Queue
 ) -> Array:
     """An array on memory that `queue` is filling, with the queue object of the array `like`."""
     array = Array(like.queue or _native(queue), shape, dtype, data=memory)

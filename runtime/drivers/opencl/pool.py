@@ -3,7 +3,7 @@
 import pyopencl as cl
 
 from tilecl.dsl.errors import DeviceError
-from tilecl.runtime.drivers.interface import Memory, Report
+from tilecl.runtime.drivers.interface import DeviceMemory, Report
 from tilecl.runtime.drivers.opencl import pages
 
 #: Sizes are rounded up to this many significant bits. A program serves one shape, so coarser
@@ -32,7 +32,7 @@ class LocalPool:
     def idle_bytes(self) -> int:
         return self._buffers.managed_bytes - self._buffers.active_bytes
 
-    def allocate(self, size: int) -> Memory:
+    def allocate(self, size: int) -> DeviceMemory:
         buffers, small = self._buffers, size < self._small and size <= self.cap
         try:
             # OpenCL has no empty buffer.
@@ -55,7 +55,7 @@ class LocalPool:
         if buffers.managed_bytes - buffers.active_bytes > self.cap:
             buffers.free_held()
 
-    def _large(self, size: int) -> Memory:
+    def _large(self, size: int) -> DeviceMemory:
         if size > self.cap or size > self._largest >> 1:
             self.check(size)
             self._buffers.free_held()

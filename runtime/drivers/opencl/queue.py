@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from tilecl.runtime.drivers.interface import (
     BuiltProgram,
+    DeviceMemory,
     Event,
     Launcher,
     LaunchStep,
-    Memory,
     Queue,
     Report,
 )
@@ -40,29 +40,34 @@ class LocalQueue(Queue):
         events = self.timed or not launching.pauses_at_events(self.report)
         return launching.launcher(self.native, self.report.name, program, steps, events)
 
-    def buffer(self, size: int) -> Memory:
+    def buffer(self, size: int) -> DeviceMemory:
         with translated(self.report.name):
             memory = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
             return pages.made_huge(self.native, memory) if self.report.cpu else memory
 
-    def constant(self, data: bytes) -> Memory:
+    def constant(self, data: bytes) -> DeviceMemory:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         with translated(self.report.name):
             return cl.Buffer(self.context, flags, hostbuf=data or b"\0")
 
-    def read(self, memory: Memory, offset: int, into: NDArray[Any]) -> None:
+    def read(self, memory: DeviceMemory, offset: int, into: NDArray[Any]) -> None:
         if into.size:
             self._enqueue(cl._cl._enqueue_read_buffer, memory, into, offset)
 
-    def write(self, memory: Memory, offset: int, array: NDArray[Any]) -> None:
+    def write(self, memory: DeviceMemory, offset: int, array: NDArray[Any]) -> None:
         if array.size:
             self._enqueue(cl._cl._enqueue_write_buffer, memory, array, offset)
 
-    def fill(self, memory: Memory, offset: int, size: int, pattern: bytes) -> Event:
+    def fill(self, memory: DeviceMemory, offset: int, size: int, pattern: bytes) -> Event:
         return self._enqueue(cl.enqueue_fill_buffer, memory, pattern, offset, size)
 
     def copy(
-        self, source: Memory, source_offset: int, target: Memory, target_offset: int, size: int
+        self,
+        source: DeviceMemory,
+        source_offset: int,
+        target: DeviceMemory,
+        target_offset: int,
+        size: int,
     ) -> Event:
         offsets = source_offset, target_offset
         return self._enqueue(cl._cl._enqueue_copy_buffer, source, target, size, *offsets)

@@ -67,7 +67,7 @@ def use_device(context: typer.Context, device: str | None) -> tl.Device | None:
 
 def read(
     context: typer.Context, paths: Sequence[Path], dims: Sequence[str] | None
-) -> list[targets.Target]:
+) -> list[targets.TuneTarget]:
     """Reads targets, and names the nodes of models that yield no workload."""
     found = targets.read(paths, context.obj or (), dict(map(_dimension, dims or ())))
     for target in found:

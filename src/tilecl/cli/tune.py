@@ -14,7 +14,7 @@ from tilecl.cli import options
 from tilecl.cli.measure import print_times
 from tilecl.cli.output import FAILED, INTERRUPTED, note
 from tilecl.cli.progress import Display
-from tilecl.interop.targets import Target, distinct
+from tilecl.interop.targets import TuneTarget, distinct
 from tilecl.runtime.device import find
 from tilecl.runtime.store.database import Database
 from tilecl.tuner.job import DEFAULT_BUDGET
@@ -84,7 +84,7 @@ def tune(
 
 
 def _seconds(
-    targets: Sequence[Target],
+    targets: Sequence[TuneTarget],
     budget: float | None,
     device: tl.Device | None,
     database: Database,

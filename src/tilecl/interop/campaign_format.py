@@ -65,7 +65,7 @@ class _Table(BaseModel):
         return table
 
 
-class _Quant(_Table):
+class _QuantTable(_Table):
     # tl.Quant checks the values.
     scale: Any
     zero_point: Any = 0
@@ -73,7 +73,7 @@ class _Quant(_Table):
 
 
 def _quant(table: Any) -> tl.Quant:
-    return tl.Quant(**dict(_Quant.model_validate(table)))
+    return tl.Quant(**dict(_QuantTable.model_validate(table)))
 
 
 def _parameter(value: Any) -> Any:
@@ -86,7 +86,7 @@ Shapes = Annotated[list[Shape], Field(min_length=1)]
 Dtypes = Annotated[list[Dtype], Field(min_length=1)]
 
 
-class Input(_Table):
+class InputTable(_Table):
     #: The parameter that it goes to. Inputs of one name go there as a list.
     name: str = ""
     shape: Shape | None = None
@@ -105,7 +105,7 @@ class WorkloadTable(_Table):
     """One [[workload]]. Its `shapes` and `dtypes` serve all inputs that state none, in step."""
 
     op: str
-    inputs: list[Input] = Field(default_factory=list)
+    inputs: list[InputTable] = Field(default_factory=list)
     params: dict[str, Annotated[Any, PlainValidator(_parameter)]] = Field(default_factory=dict)
     shapes: Shapes | None = None
     dtypes: Dtypes | None = None
@@ -115,7 +115,7 @@ class WorkloadTable(_Table):
         if "inputs" not in self.model_fields_set:
             if not self.shapes:
                 raise ValueError("the key 'inputs' is missing")
-            self.inputs = [Input()]
+            self.inputs = [InputTable()]
         for key in ("shape", "dtype"):
             shared = getattr(self, f"{key}s")
             if shared and all(tensor.own(key) for tensor in self.inputs):
@@ -128,7 +128,7 @@ class WorkloadTable(_Table):
         return self
 
 
-class _Campaign(_Table):
+class _CampaignTable(_Table):
     workload: list[WorkloadTable] = Field(default_factory=list)
 
 
@@ -144,7 +144,7 @@ def parse(path: Path) -> list[WorkloadTable]:
         culprit = ": " + repr(text.split("\n")[int(line[1]) - 1][:200]) if line else ""
         raise tl.ArgumentError(f"{path}: not valid TOML: {error}{culprit}") from None
     try:
-        entries = _Campaign.model_validate(document).workload
+        entries = _CampaignTable.model_validate(document).workload
     except ValidationError as error:
         raise refusal([_mistake(path, document, details) for details in error.errors()]) from None
     if not entries:

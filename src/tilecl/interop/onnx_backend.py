@@ -29,7 +29,7 @@ _FOLDINGS = 4
 _Model = onnx.ModelProto | str | os.PathLike[str]
 
 
-class _Planner:
+class _GraphPlanner:
     """A folded graph, and its plans for the inputs of recent runs."""
 
     def __init__(self, graph: OnnxGraph) -> None:
@@ -57,10 +57,10 @@ class PreparedModel(onnx.backend.base.BackendRep):
         self._required = [each.name for each in graph.inputs if each.name not in graph.constants]
         self._optional = [each.name for each in graph.inputs if each.name in graph.constants]
         folded = graph.folded()
-        self._planner = _Planner(folded)
+        self._planner = _GraphPlanner(folded)
         # Defaults are folded as constants, so a run that overrides some needs the graph as it was.
         unfolded = graph if self._optional else folded
-        self._overriding = lru_cache(_FOLDINGS)(lambda names: _Planner(unfolded.folded(names)))
+        self._overriding = lru_cache(_FOLDINGS)(lambda names: _GraphPlanner(unfolded.folded(names)))
         self._weights: WeakKeyDictionary[Lazy, dict[tl.Device, tl.Tensor]] = WeakKeyDictionary()
         self._lock = threading.RLock()
 

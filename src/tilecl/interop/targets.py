@@ -15,7 +15,7 @@ _SUFFIXES = (".toml", ".py", ".onnx", ".tflite")
 
 
 @dataclass(frozen=True)
-class Target:
+class TuneTarget:
     path: Path
     #: Equal ones may be among them, at other offsets or with other run-time numbers.
     workloads: tuple[tl.Workload, ...]
@@ -27,7 +27,7 @@ class Target:
 
 def read(
     paths: Sequence[Path], arguments: Sequence[str] = (), dims: Mapping[str, int] | None = None
-) -> list[Target]:
+) -> list[TuneTarget]:
     """`arguments` go to each script, and `dims` fix the symbolic dimensions of each model."""
     dims = dims or {}
     for path in paths:
@@ -46,12 +46,12 @@ def read(
     return targets
 
 
-def distinct(targets: Sequence[Target]) -> list[tl.Workload]:
+def distinct(targets: Sequence[TuneTarget]) -> list[tl.Workload]:
     """Each workload once, in the order of first appearance."""
     return list(dict.fromkeys(workload for target in targets for workload in target.workloads))
 
 
-def variants(targets: Sequence[Target]) -> list[tl.Workload]:
+def variants(targets: Sequence[TuneTarget]) -> list[tl.Workload]:
     """`distinct`, and then each call that differs from those only in offsets or run-time numbers.
 
     They come last so that they change no other workload's id in an export.
@@ -73,15 +73,15 @@ def _check(path: Path) -> None:
         raise tl.ArgumentError(f"{path}: a target's name ends in one of {', '.join(_SUFFIXES)}")
 
 
-def _read(path: Path, arguments: Sequence[str], dims: Mapping[str, int]) -> Target:
+def _read(path: Path, arguments: Sequence[str], dims: Mapping[str, int]) -> TuneTarget:
     match path.suffix.lower():
         case ".toml":
-            return Target(path, tuple(campaign.read(path)))
+            return TuneTarget(path, tuple(campaign.read(path)))
         case ".py":
             calls = script.read(path, arguments)
-            return Target(path, tuple(calls.kept), cut_short=tuple(calls.cut_short))
+            return TuneTarget(path, tuple(calls.kept), cut_short=tuple(calls.cut_short))
     model = _read_model(path.suffix.lower()[1:], path, dims)
-    return Target(path, model.calls, model)
+    return TuneTarget(path, model.calls, model)
 
 
 def _read_model(extra: str, path: Path, dims: Mapping[str, int]) -> Model:

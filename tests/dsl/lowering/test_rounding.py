@@ -1,12 +1,14 @@
 """A value is the same at every use, and what reaches an integer is rounded as it is written."""
 
+import re
+
 import numpy as np
 import pyopencl as cl
 import pytest
 
 import tilecl as tl
 from tests.ops.devices import both_styles, disguised
-from tilecl.dsl.opencl.library import Library
+from tilecl.dsl.opencl.library import FunctionLibrary
 from tilecl.dsl.target import Target
 
 rng = np.random.default_rng(0)
@@ -84,8 +86,9 @@ def coded(x, y, op):
 
 def test_a_product_stored_as_codes_keeps_its_multiply_adds(style):
     a = np.ones((32, 32), "float32")
-    assert "fma(" in coded_product.prepare(a, a).source
-    assert "fma(" not in coded.prepare(a[0], a[1], "mul").source
+    multiply_add = re.compile(r"\b(fma|mad)\(")  # a target with no fast fma gets mad
+    assert multiply_add.search(coded_product.prepare(a, a).source)
+    assert not multiply_add.search(coded.prepare(a[0], a[1], "mul").source)
 
 
 @pytest.mark.parametrize("op", ["mul", "div", "sqrt"])
@@ -98,7 +101,7 @@ def test_codes_are_exact_on_a_device_without_exact_division(op):
 @pytest.mark.parametrize(("op", "error"), [("div", 1 + 2**-21), ("sqrt", 1 - 2**-21)])
 def test_a_poor_estimate_is_corrected(op, error):
     """OpenCL lets a quotient be 2.5 ulp off, and a root 3. These estimates are 4 to 8 off."""
-    library = Library(Target(), corrects_division=True)
+    library = FunctionLibrary(Target(), corrects_division=True)
     call = library.exact(op, "float32", 1) + ("(x[i], y[i])" if op == "div" else "(x[i])")
     estimate = "top / bottom" if op == "div" else "sqrt(m)"
     (function,) = library.source
@@ -110,10 +113,11 @@ def test_a_poor_estimate_is_corrected(op, error):
     x[:4], y[4:8] = [0, np.inf, np.nan, -1], [0, np.inf, np.nan, -1]
     with np.errstate(all="ignore"):
         expected = x / y if op == "div" else np.sqrt(x)
-    queue = cl.CommandQueue(cl.create_some_context(interactive=False))
+    context = cl.create_some_context(interactive=False)  # Intel's queue does not keep it alive
+    queue = cl.CommandQueue(context)
     flags = cl.mem_flags.COPY_HOST_PTR
-    buffers = [cl.Buffer(queue.context, flags, hostbuf=each) for each in (x, y)]
-    cl.Program(queue.context, source).build().f(queue, x.shape, None, *buffers)
+    buffers = [cl.Buffer(context, flags, hostbuf=each) for each in (x, y)]
+    cl.Program(context, source).build().f(queue, x.shape, None, *buffers)
     cl.enqueue_copy(queue, x, buffers[0])
     normal = ~(np.abs(expected) < np.finfo("float32").tiny) | (expected == 0)
     np.testing.assert_array_equal(x[normal], expected[normal])

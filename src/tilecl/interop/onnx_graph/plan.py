@@ -8,7 +8,7 @@ from typing import Any
 import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators import activations
-from tilecl.interop.onnx_graph.values import Lazy, Step
+from tilecl.interop.onnx_graph.values import Lazy, PlanStep
 
 #: Where a run keeps a value: under its step's serial and its index, or else under itself.
 Slot = tuple[int, int] | Lazy
@@ -30,7 +30,7 @@ class RunPlan:
         last_use = {_slot(value): step for step in self.steps for value in step.inputs}
         for value in outputs:
             last_use.pop(_slot(value), None)
-        self._spent: dict[Step, list[Slot]] = {step: [] for step in self.steps}
+        self._spent: dict[PlanStep, list[Slot]] = {step: [] for step in self.steps}
         for slot, step in last_use.items():
             self._spent[step].append(slot)
 
@@ -70,8 +70,8 @@ def _slot(value: Lazy) -> Slot:
     return (value.step.serial, value.index) if value.step else value
 
 
-def _needed(outputs: Sequence[Lazy]) -> list[Step]:
-    steps: set[Step] = set()
+def _needed(outputs: Sequence[Lazy]) -> list[PlanStep]:
+    steps: set[PlanStep] = set()
     pending = list(outputs)
     while pending:
         value = pending.pop()
@@ -81,7 +81,7 @@ def _needed(outputs: Sequence[Lazy]) -> list[Step]:
     return sorted(steps, key=lambda step: step.serial)
 
 
-def _fuse(steps: list[Step], outputs: Sequence[Lazy]) -> list[Step]:
+def _fuse(steps: list[PlanStep], outputs: Sequence[Lazy]) -> list[PlanStep]:
     """`steps`, with each activation moved into the op before it where nothing else reads that."""
     reads = Counter([*outputs, *(value for step in steps for value in step.inputs)])
     fused = {step: step for step in steps}

@@ -33,7 +33,7 @@ class Lazy:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     array: NDArray[Any] | None = field(default=None, repr=False)
-    step: Step | None = field(default=None, repr=False)
+    step: PlanStep | None = field(default=None, repr=False)
     #: Which of its step's results it is.
     index: int = 0
 
@@ -57,7 +57,7 @@ class Lazy:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class PlanStep:
     """A call of an op or a kernel. With no `op`, a view of `args[0]` in the shape `args[1]`."""
 
     op: Any
@@ -96,7 +96,7 @@ def filled(shape: Sequence[int], element: ArrayLike, dtype: DTypeLike | None = N
 
 def call_many(op: Any, *args: Any, **options: Any) -> tuple[Lazy, ...]:
     """The results of an op that returns a tuple."""
-    step = Step(op, args, options)
+    step = PlanStep(op, args, options)
     kinds = op.infer(*args, **options)
     values = tuple(
         Lazy(tuple(shape), np.dtype(dtype), step=step, index=index)
@@ -143,7 +143,7 @@ def reshape(x: Lazy, shape: Sequence[int]) -> Lazy:
         return x
     # Large constants too are viewed on the device, so that all plans share one upload of them.
     array = None if x.array is None else x.array.reshape(shape)
-    return Lazy(shape, x.dtype, array, Step(None, (x, shape)))
+    return Lazy(shape, x.dtype, array, PlanStep(None, (x, shape)))
 
 
 def element_code(dtype: np.dtype[Any]) -> int:

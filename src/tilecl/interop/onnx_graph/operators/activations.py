@@ -9,10 +9,10 @@ import tilecl as tl
 from tilecl import ops
 from tilecl.interop.onnx_graph.operators.elementwise import by_formula, by_op
 from tilecl.interop.onnx_graph.operators.pointwise import pointwise
-from tilecl.interop.onnx_graph.values import Lazy, Step, call, reshape
+from tilecl.interop.onnx_graph.values import Lazy, PlanStep, call, reshape
 
 
-def as_activation(step: Step) -> str | tuple[float, float] | None:
+def as_activation(step: PlanStep) -> str | tuple[float, float] | None:
     """The `activation` argument that would do the work of `step`, if there is one."""
     if step.op is ops.relu:
         return "relu"

@@ -21,7 +21,7 @@ Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _ResizedAxis:
     """How one axis is resized. `scale` need not be `new / old`."""
 
     old: int
@@ -88,7 +88,7 @@ def _plan_axes(
     scales: list[float] | None,
     sizes: list[int] | None,
     policy: str,
-) -> dict[int, _Axis]:
+) -> dict[int, _ResizedAxis]:
     olds = [x.shape[axis] for axis in axes]
     if len(scales or sizes or olds) != len(olds):
         raise tl.ArgumentError(f"it resizes {len(olds)} axes, but is given {scales or sizes}")
@@ -104,8 +104,10 @@ def _plan_axes(
         raise tl.ArgumentError("it has neither scales nor sizes")
     ends = roi or [0.0] * len(axes) + [1.0] * len(axes)
     regions = zip(ends[: len(axes)], ends[len(axes) :], strict=True)
-    plans = zip(axes, map(_Axis, olds, sizes, scales, regions), strict=True)
-    return {axis: plan for axis, plan in plans if plan != _Axis(plan.old, plan.old, 1, (0, 1))}
+    plans = zip(axes, map(_ResizedAxis, olds, sizes, scales, regions), strict=True)
+    return {
+        axis: plan for axis, plan in plans if plan != _ResizedAxis(plan.old, plan.old, 1, (0, 1))
+    }
 
 
 def resize(
@@ -176,7 +178,7 @@ def resize(
 
 
 def _as_op(
-    x: Lazy, plans: dict[int, _Axis], mode: str, transformation: str, rounding: str
+    x: Lazy, plans: dict[int, _ResizedAxis], mode: str, transformation: str, rounding: str
 ) -> dict[str, Any] | None:
     """The options with which `ops.resize` computes the same, if there are any."""
     if x.ndim != 4 or x.dtype not in ("float16", "float32") or min(plans) < 2:

@@ -15,7 +15,7 @@ from tilecl.interop.tflite_graph.operators import (
     resize,
     windows,
 )
-from tilecl.interop.tflite_graph.operators.calls import Call, Lowering
+from tilecl.interop.tflite_graph.operators.calls import Lowering, OpCall
 
 VIEWS = ("RESHAPE", "SQUEEZE", "EXPAND_DIMS")
 
@@ -29,7 +29,7 @@ OPERATORS: dict[str, Lowering] = {
 }
 
 
-def lower(node: Node) -> Call:
+def lower(node: Node) -> OpCall:
     """Raises `ArgumentError`, with the reason, for a node that has no call.
 
     The output's stored shape plays no part, as in LiteRT, and the call's `shape` is the real one.

@@ -8,14 +8,14 @@ import numpy as np
 import tflite
 
 import tilecl as tl
-from tilecl.interop.tflite_graph.flatbuffer import LEAST_SCALE, Options, Tensor, names_of
+from tilecl.interop.tflite_graph.flatbuffer import LEAST_SCALE, ModelTensor, Options, names_of
 from tilecl.ops._activation import Bounds, read_activation
 
 _ACTIVATIONS = {"NONE": None, "RELU": "relu", "RELU_N1_TO_1": "relu1", "RELU6": "relu6"}
 
 
 @dataclass(frozen=True)
-class Call:
+class OpCall:
     """`op(*args, **options)`. A tensor among `args` may have another shape than in the model."""
 
     op: Any
@@ -25,10 +25,10 @@ class Call:
     shape: tuple[int, ...] | None = None
 
     @property
-    def tensors(self) -> list[Tensor]:
+    def tensors(self) -> list[ModelTensor]:
         """What the workload takes, in order."""
         flat = (each for arg in self.args for each in (arg if isinstance(arg, list) else [arg]))
-        return [each for each in flat if isinstance(each, Tensor)]
+        return [each for each in flat if isinstance(each, ModelTensor)]
 
     def workload(self) -> tl.Workload:
         workload: tl.Workload = self.op.workload(*self.args, **self.options)
@@ -36,20 +36,20 @@ class Call:
 
 
 #: It takes a node's options, its output and its inputs.
-Lowering = Callable[..., Call]
+Lowering = Callable[..., OpCall]
 
 
-def call(op: Any, *args: Any, **options: Any) -> Call:
-    return Call(op, args, options)
+def call(op: Any, *args: Any, **options: Any) -> OpCall:
+    return OpCall(op, args, options)
 
 
-def known(tensor: Tensor) -> Any:
+def known(tensor: ModelTensor) -> Any:
     if tensor.data is None:
         raise tl.ArgumentError(f"the contents of {tensor.name!r} are known only at run time")
     return tensor.data.tolist()
 
 
-def number(tensor: Tensor) -> Any:
+def number(tensor: ModelTensor) -> Any:
     """A constant of one element, of any rank."""
     return np.ravel(known(tensor)).item()
 
@@ -62,31 +62,31 @@ def activation(options: Options) -> str | None:
     return _ACTIVATIONS[name]
 
 
-def bounds(options: Options, y: Tensor) -> Bounds:
+def bounds(options: Options, y: ModelTensor) -> Bounds:
     """The stored values to which the node's activation clamps `y`."""
     return read_activation(activation(options), np.dtype(y.dtype), y.quant if coded(y) else None)
 
 
-def coded(tensor: Tensor) -> bool:
+def coded(tensor: ModelTensor) -> bool:
     """Whether LiteRT computes on what its values stand for. Wider integers count as plain."""
     return tensor.quant is not None and np.dtype(tensor.dtype).itemsize < 4
 
 
-def plain(tensor: Tensor) -> Tensor:
+def plain(tensor: ModelTensor) -> ModelTensor:
     return replace(tensor, quant=None)
 
 
-def scaled(tensor: Tensor) -> Tensor:
+def scaled(tensor: ModelTensor) -> ModelTensor:
     """An operand that must hold codes. With no scale, or one of 0, they all stand for 0."""
     integer = np.dtype(tensor.dtype).kind in "iu"
     return replace(tensor, quant=tl.Quant(LEAST_SCALE)) if integer and not tensor.quant else tensor
 
 
-def relabelled(x: Tensor, y: Tensor) -> Tensor:
+def relabelled(x: ModelTensor, y: ModelTensor) -> ModelTensor:
     """`x` for an operator that passes codes on as they are, whatever `y` says they stand for."""
     return replace(x, quant=y.quant)
 
 
-def floats(tensor: Tensor) -> Tensor:
+def floats(tensor: ModelTensor) -> ModelTensor:
     """A stand-in with which an op checks the shapes for a kernel of other types."""
     return replace(tensor, dtype="float32", quant=None)

@@ -11,11 +11,11 @@ import numpy as np
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
+from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
 from tilecl.interop.tflite_graph.operators import codes
 from tilecl.interop.tflite_graph.operators.calls import (
-    Call,
     Lowering,
+    OpCall,
     activation,
     bounds,
     call,
@@ -35,7 +35,7 @@ from tilecl.ops._integers import (
     rescaled_once,
     zero_point,
 )
-from tilecl.ops._windows import Window, read_window
+from tilecl.ops._windows import SlidingWindow, read_window
 from tilecl.ops.convolution import MAX_PRODUCTS, factors, multipliers
 
 #: Which axes of a weight are [O, C / groups, KH, KW].
@@ -71,7 +71,7 @@ def _wide_convolution(
     weight: tl.View,
     bias: tl.View | None,
     order: tuple[int, ...],
-    window: Window,
+    window: SlidingWindow,
     bounds: Bounds,
     dtype: str,
     out_quant: tl.Quant,
@@ -119,7 +119,7 @@ def _hybrid_convolution(
     weight: tl.View,
     bias: tl.View | None,
     order: tuple[int, ...],
-    window: Window,
+    window: SlidingWindow,
     bounds: Bounds,
     asymmetric: bool,
 ) -> tl.View:
@@ -143,12 +143,12 @@ def _hybrid_dot(values: tl.Tile, gains: tl.Tile, over: Any, n: int) -> tl.Tile:
 def _convolve(
     op: Any,
     options: Options,
-    y: Tensor,
-    x: Tensor,
-    w: Tensor,
-    bias: Tensor | None,
+    y: ModelTensor,
+    x: ModelTensor,
+    w: ModelTensor,
+    bias: ModelTensor | None,
     **arguments: Any,
-) -> Call:
+) -> OpCall:
     w, order = scaled(w), _ORDERS[op]
     bias = bias and replace(bias, shape=(math.prod(bias.shape),), quant=None)
     sizes = tuple(w.shape[axis] for axis in order[1:])
@@ -176,7 +176,9 @@ def _convolve(
 
 
 def _convolution(op: Any) -> Lowering:
-    def lower(options: Options, y: Tensor, x: Tensor, w: Tensor, bias: Any = None) -> Call:
+    def lower(
+        options: Options, y: ModelTensor, x: ModelTensor, w: ModelTensor, bias: Any = None
+    ) -> OpCall:
         groups = {"groups": x.shape[3] // w.shape[3]} if op is ops.conv2d else {}
         dilation = (options.DilationHFactor, options.DilationWFactor)
         window = {"dilation": dilation, **sliding(options), **groups}
@@ -186,8 +188,12 @@ def _convolution(op: Any) -> Lowering:
 
 
 def _fully_connected(
-    options: Options, y: Tensor, x: Tensor, w: Tensor, bias: Tensor | None = None
-) -> Call:
+    options: Options,
+    y: ModelTensor,
+    x: ModelTensor,
+    w: ModelTensor,
+    bias: ModelTensor | None = None,
+) -> OpCall:
     """A 1x1 convolution, which has the bias and the quantization that `matmul` lacks."""
     if options.WeightsFormat:
         raise tl.ArgumentError("tilecl does not read shuffled weights")
@@ -246,7 +252,7 @@ def _quantized_matmul(
     return y
 
 
-def _batch_matmul(options: Options, y: Tensor, a: Tensor, b: Tensor) -> Call:
+def _batch_matmul(options: Options, y: ModelTensor, a: ModelTensor, b: ModelTensor) -> OpCall:
     adjoint = bool(options.AdjX), bool(options.AdjY)
     if a.dtype == b.dtype == y.dtype and not y.quant:
         if any(adjoint):

@@ -17,7 +17,7 @@ _IGNORED = {
 }
 
 #: Knobs that no config with `staging` has, beside those of placements.
-_NEWER = ("copies", "registers")
+_NEWER = ("copies", "registers", "repeated")
 
 #: Where a config gave no depth.
 _DEPTH = 8

@@ -38,6 +38,7 @@ class Planner:
         self._placed = {name: r for name, r in reuses.items() if self._choice(name) != USE}
         self._staged = any(asked[name] == TRIP for name in self._placed)
         self._ahead = any(reuse.filling == "ahead" for reuse in self._placed.values())
+        self._choice("repeated")
         plan = self._plan()
         copies = self._number("copies") if self._scatters() else 1
         placements = {
@@ -51,7 +52,7 @@ class Planner:
         legality.check_limits(self.plan, nest, target, self.config, list(placements), lean)
 
     def _registers(self, plan: Plan) -> int | None:
-        """Left alone, a driver may take one register too many, and so halve a product's warps."""
+        """Two work-groups of a staged block just fit, but a driver may take a register too many."""
         *limits, most = map(int, self._knobs["registers"].choices)
         if not limits or math.prod(plan.local_size) > self._target.unstated_group_size:
             return None
@@ -59,7 +60,8 @@ class Planner:
             return asked
         sums = math.prod(tiling.size for tiling in plan.tilings) * self._nest.sums * self._staged
         chained = all(s.longest <= self._nest.chain(STAGED_CHAIN) for s in plan.sweeps)
-        return 2 * sums if chained and 2 * sums in limits and 4 * sums > most else None
+        half = self._target.unit_registers // (2 * math.prod(plan.local_size))
+        return half if chained and half in limits and 2 * sums == half else None
 
     def _scatters(self) -> bool:
         return any(reuse.filling == "scattered" for reuse in self._placed.values())

@@ -1,24 +1,15 @@
 """The search space of a program on a device: its knobs, and the configs that are legal."""
 
 import functools
-import itertools
-import math
-import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
-from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.defaults import guesses
-from tilecl.dsl.schedule.knobs import Knob, knobs_of
-from tilecl.dsl.schedule.legacy import translated
-from tilecl.dsl.schedule.legality import Refusal
+from tilecl.dsl.schedule.loop_space import RECOMPUTED, LoopSpace
 from tilecl.dsl.schedule.plan import Config, Plan
-from tilecl.dsl.schedule.planner import Planner
-from tilecl.dsl.schedule.reuse import reuses_of
 from tilecl.dsl.schedule.split import split
 from tilecl.dsl.target import Target
 from tilecl.dsl.transforms.contractions import two_sided
@@ -26,11 +17,8 @@ from tilecl.dsl.transforms.normalize import normalize
 
 __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 
-#: Knobs that are named after an axis, and those whose values are.
-_OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")
-
-#: With less than this share of the work-items that it could hold, a GPU mostly waits on memory.
-_STARVED = 1 / 8
+#: About the instructions for each term of a reduction.
+_TERM = 8
 
 
 class Space:
@@ -39,14 +27,31 @@ class Space:
     def __init__(self, program: ir.Program, target: Target) -> None:
         for loop in program.loops:
             _check_supported(loop, target)
-        loops = [part for loop in program.loops for part in normalize(two_sided(loop))]
-        self._loops = {f"loop{n}.": _LoopSpace(loop, target) for n, loop in enumerate(loops)}
+        forms = [_forms(two_sided(loop), target) for loop in program.loops]
+        self._loops: dict[str, LoopSpace] = {}
+        #: For each of the program's loops, the prefixes of those that stand for it in either form.
+        self._stored = [self._numbered(stored, target, bool(other)) for stored, other in forms]
+        self._recomputed = [self._numbered(other, target, False) for _, other in forms]
         #: Each knob's choices. Numbers ascend.
         self.knobs: dict[str, tuple[int, ...] | tuple[str, ...]] = {
             prefix + name: knob.choices
             for prefix, loop in self._loops.items()
             for name, knob in loop.offered.items()
         }
+
+    def _numbered(self, loops: Sequence[ir.Loop], target: Target, optional: bool) -> list[str]:
+        prefixes = [f"loop{len(self._loops) + n}." for n in range(len(loops))]
+        for prefix, loop in zip(prefixes, loops, strict=True):
+            self._loops[prefix] = LoopSpace(loop, target, optional and prefix == prefixes[0])
+        return prefixes
+
+    def _running(self, config: Mapping[str, Any]) -> list[str]:
+        """The prefixes of the loops that run under a config, in order."""
+        return [
+            prefix
+            for stored, other in zip(self._stored, self._recomputed, strict=True)
+            for prefix in (other if config.get(f"{stored[0]}repeated") == RECOMPUTED else stored)
+        ]
 
     @property
     def default(self) -> Config:
@@ -57,7 +62,9 @@ class Space:
         """Configs that are worth a trial, starting with the default."""
         lists = [list(loop.guesses()) for loop in self._loops.values()]
         count = max(map(len, lists), default=1)
-        return [self._joined([each[n % len(each)] for each in lists]) for n in range(count)]
+        found = [self._joined([each[n % len(each)] for each in lists]) for n in range(count)]
+        others = {name: RECOMPUTED for name in self.knobs if name.endswith(".repeated")}
+        return [found[0], *[found[0] | others] * bool(others), *found[1:]]
 
     def sample(self, rng: np.random.Generator) -> Config:
         """A random legal config."""
@@ -98,15 +105,22 @@ class Space:
                 raise IllegalConfig(f"there is no knob {name!r}; there are {', '.join(self.knobs)}")
             if isinstance(value, bool | float) or value not in self.knobs[name]:
                 raise IllegalConfig(f"{name} is {value!r}, but must be in {self.knobs[name]}")
+        loops = {prefix: self._loops[prefix] for prefix in self._running(config)}
         return [
             (loop.planner(loop.default | _under(prefix, config)).plan, loop.target)
-            for prefix, loop in self._loops.items()
+            for prefix, loop in loops.items()
         ]
 
     def _joined(self, configs: list[Config]) -> Config:
+        """A loop that does not run takes its default, so that equal programs have equal configs."""
+        own = dict(zip(self._loops, configs, strict=True))
+        forms = {f"{prefix}repeated": config["repeated"] for prefix, config in own.items()}
+        running = self._running(forms)
         return {
-            prefix + name: config[name]
-            for (prefix, loop), config in zip(self._loops.items(), configs, strict=True)
+            prefix + name: (
+                own[prefix] if prefix in running or name == "repeated" else loop.default
+            )[name]
+            for prefix, loop in self._loops.items()
             for name in loop.offered
         }
 
@@ -132,103 +146,19 @@ def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
             if isinstance(launch, Plan):
                 yield launch
             else:
-                loop = _LoopSpace(launch, target)
+                loop = LoopSpace(launch, target)
                 yield loop.planner(loop.fit(loop.default | {"split": 1})).plan
 
 
-class _LoopSpace:
-    """The space of one loop. Its configs hold every knob, and have no prefix."""
+def _forms(loop: ir.Loop, target: Target) -> tuple[list[ir.Loop], list[ir.Loop]]:
+    """Loops that store each repeated reduction, and any fewer that recompute the cheap ones.
 
-    def __init__(self, loop: ir.Loop, target: Target) -> None:
-        self.nest, self.target = Nest(loop), target
-        self.reuses = reuses_of(self.nest, target)
-        self.knobs = knobs_of(self.nest, target, self.reuses)
-        self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
-        self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
-
-    def planner(self, config: Config, lean: bool = False) -> Planner:
-        return Planner(self.nest, self.target, self.knobs, self.reuses, config, lean)
-
-    def translated(self, config: Mapping[str, Any]) -> dict[str, Any]:
-        return translated(config, self.nest, self.knobs, self.reuses)
-
-    @functools.cached_property
-    def default(self) -> Config:
-        """The first of the best guesses that builds quickly, or else the best, cut down."""
-        wishes = itertools.islice(guesses(self.nest, self.target, self.reuses), 2)
-        configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
-        lean = [self.fit(config, lean=True) for config in configs]
-        return next((config for config in lean if config in configs), lean[0])
-
-    def guesses(self) -> Iterator[Config]:
-        seen = [self.default]
-        yield self.default
-        for wish in guesses(self.nest, self.target, self.reuses):
-            config = self.fit(self._rest | self._snapped(wish))
-            if config not in seen:
-                seen.append(config)
-                yield config
-
-    def sample(self, rng: np.random.Generator) -> Config:
-        """Sizes multiply, so large ones are drawn less often."""
-        config = dict(self._rest)
-        for name, knob in self.offered.items():
-            skew = 2.5 if name.startswith(("item.", "serial.axis", "split", "team", "place")) else 1
-            skew = 0.2 if name == "registers" else skew
-            config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
-        return self.fit(config)
-
-    def starved(self, config: Config) -> bool:
-        """Whether it leaves a GPU mostly idle, where the default has twice the work-items."""
-        if self.target.cpu:
-            return False
-        items = self.planner(config).plan.workers
-        few = items < self.target.compute_units * self.target.unit_items * _STARVED
-        return few and 2 * items <= self.planner(self.default).plan.workers
-
-    def understood(self, hint: Mapping[str, Any]) -> Config:
-        """What a hint says about these knobs. If its axes have other names, they go by position."""
-        renamed: dict[str, str] = {}
-        for kind in _OF_AN_AXIS:
-            theirs, ours = (
-                [name.removeprefix(kind) for name in names if name.startswith(kind)]
-                for names in (hint, self.offered)
-            )
-            unknown = [axis for axis in theirs if kind + axis not in self.knobs]
-            missing = [axis for axis in ours if axis not in theirs]
-            if len(unknown) == len(missing):
-                renamed.update(zip(unknown, missing, strict=True))
-        wish = {}
-        for name, value in hint.items():
-            kind, _, axis = name.partition(".")
-            if name.startswith(_OF_AN_AXIS):
-                name = f"{kind}.{renamed.get(axis, axis)}"
-            elif name in _NAMING_AN_AXIS and isinstance(value, str):
-                value = renamed.get(value, value)
-            wish[name] = value
-        return self._snapped(self.translated(wish))
-
-    def _snapped(self, wish: Mapping[str, Any]) -> Config:
-        choices = (
-            (name, _closest(self.knobs[name], wish[name])) for name in self.knobs if name in wish
-        )
-        return {name: choice for name, choice in choices if choice is not None}
-
-    def fit(self, config: Config, keep: str = "", lean: bool = False) -> Config:
-        """Lowers a knob that the planner blames, one step at a time, until there is a plan."""
-        while True:
-            try:
-                settled = self.planner(config, lean).config
-                if settled == config:
-                    return config
-                config = settled
-            except Refusal as refusal:
-                blamed = [n for n in refusal.blamed if config[n] != self.knobs[n].choices[0]]
-                if not blamed:
-                    raise
-                name = min(blamed, key=lambda name: name == keep)
-                choices: tuple[Any, ...] = self.knobs[name].choices
-                config = config | {name: choices[choices.index(config[name]) - 1]}
+    One is cheap if all its repeats take less time than the launch that would store it.
+    """
+    stored = list(normalize(loop))
+    spare = target.launch_us * target.compute_units / target.instruction_us / _TERM
+    other = list(normalize(loop, spare)) if len(stored) > 1 else stored
+    return stored, other if len(other) < len(stored) else []
 
 
 def _under(prefix: str, config: Mapping[str, Any]) -> dict[str, Any]:
@@ -237,16 +167,6 @@ def _under(prefix: str, config: Mapping[str, Any]) -> dict[str, Any]:
         for name, value in config.items()
         if isinstance(name, str) and name.startswith(prefix)
     }
-
-
-def _closest(knob: Knob, value: Any) -> int | str | None:
-    if isinstance(knob.rest, str):
-        name = knob.synonyms.get(value, str(value)) if isinstance(value, str) else None
-        return name if name in knob.choices else None
-    if not isinstance(value, numbers.Real) or value != value:
-        return None
-    size = math.log(1 if value <= 1 else float(value) if value < 1 << 62 else 1 << 62)
-    return min(map(int, knob.choices), key=lambda choice: abs(math.log(choice) - size))
 
 
 def _check_supported(loop: ir.Loop, target: Target) -> None:

@@ -15,16 +15,19 @@ _REPEATS, _LOADED_LENGTH, _COMPUTED_LENGTH = 8, 16, 256
 _FEW_TILES, _LONG_SPAN = 32, 1 << 15
 
 
-def normalize(loop: ir.Loop) -> Iterator[ir.Loop]:
-    """Loops that do what `loop` does. The buffers that they add are the compiler's scratch."""
+def normalize(loop: ir.Loop, spare: float = 0) -> Iterator[ir.Loop]:
+    """Loops that do what `loop` does. The buffers that they add are the compiler's scratch.
+
+    A reduction stays where it is repeated if that takes at most `spare` terms in all.
+    """
     if promoted := _promoted(loop):
-        yield from normalize(promoted)
-    elif node := _hazard(loop) or _stray_scan(loop) or _repeated(loop) or _bottleneck(loop):
+        yield from normalize(promoted, spare)
+    elif node := _hazard(loop) or _stray_scan(loop) or _repeated(loop, spare) or _bottleneck(loop):
         for part in _hoisted(loop, node):
-            yield from normalize(part)
+            yield from normalize(part, spare)
     elif len(groups := _by_spans(loop)) > 1 and not _collectives(loop):
         for stores in groups:
-            yield from normalize(replace(loop, stores=stores))
+            yield from normalize(replace(loop, stores=stores), spare)
     else:
         yield loop
 
@@ -142,7 +145,7 @@ def _has_scan(roots: Sequence[ir.Expr]) -> bool:
     return any(isinstance(node, ir.Scan) for node in ir.walk(roots))
 
 
-def _repeated(loop: ir.Loop) -> ir.Expr | None:
+def _repeated(loop: ir.Loop, spare: float) -> ir.Expr | None:
     """A reduction that would be computed again along axes that it does not carry."""
     for node in loop.nodes:
         if not isinstance(node, ir.Reduce):
@@ -150,7 +153,8 @@ def _repeated(loop: ir.Loop) -> ir.Expr | None:
         context = set(loop.axes).union(*(s for s in sweeps(loop) if set(s) & set(node.axes)))
         loaded = any(isinstance(operand, ir.Load) for operand in ir.walk([node]))
         long = volume(node.over) >= (_LOADED_LENGTH if loaded else _COMPUTED_LENGTH)
-        if long and volume(context - {*node.axes}) >= _REPEATS:
+        dear = volume(context) * volume(node.over) > spare
+        if long and dear and volume(context - {*node.axes}) >= _REPEATS:
             return node
     return None
 

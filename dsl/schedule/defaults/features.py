@@ -51,11 +51,12 @@ class LoopFeatures:
         self.clamped = bool(self.tile_vector) and any(
             self._clamps(access) and not access.indirect for access in nest.loads
         )
-        touched: Counter[tuple[ir.Buffer, bool]] = Counter()
-        for access in nest.accesses:
-            touched[access.buffer, access.store] += access.bytes
-        #: The bytes that it must move.
-        self.bytes = sum(min(n, b.size * dtypes.SIZE[b.dtype]) for (b, _), n in touched.items())
+        # Clamps hide that a stencil's loads differ only by constants.
+        alike: Counter[tuple[ir.Buffer, object]] = Counter()
+        for each in nest.accesses:
+            alike[each.buffer, (each.store, *each.approx_strides.items())] += each.bytes
+        #: The bytes that it moves.
+        self.bytes = sum(min(n, b.size * dtypes.SIZE[b.dtype]) for (b, _), n in alike.items())
         #: Steps in each trip along each span, were one work-item to take them all.
         self.unrolls: dict[Dim, int] = {}
         for dim in self.layout.spans[::-1]:
@@ -72,8 +73,9 @@ class LoopFeatures:
         self.sharing.sort(key=self.layout.tiles.index, reverse=True)
 
     def _clamps(self, access: Access) -> bool:
-        along = self.tile_vector.axes[-1] if self.tile_vector else None
-        sliding = any(along in s and any(axis.span for axis in s) for s in access.slopes)
+        assert self.tile_vector
+        along = self.tile_vector.axes[-1]
+        sliding = any(s.get(along) == 1 and any(axis.span for axis in s) for s in access.slopes)
         return sliding and along not in access.strides
 
     def filled(self, filling: Filling) -> list[str]:

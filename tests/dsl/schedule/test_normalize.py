@@ -1,6 +1,7 @@
 """Loops that would be slow as written are rewritten, and give the same results."""
 
 import numpy as np
+import pytest
 
 import tilecl as tl
 from tests.dsl.kernels import softmax
@@ -26,3 +27,23 @@ def test_one_long_row_is_shared_among_work_groups():
     last = softmax.prepare(x).launches[-1]
     assert last.global_size[0] > last.local_size[0]
     np.testing.assert_array_equal(softmax(x), np.full_like(x, 2.0**-18))
+
+
+@pytest.mark.parametrize(("length", "offered"), [(40, True), (40_000, False)])
+def test_a_cheap_repeated_reduction_may_be_recomputed_instead(length, offered):
+    @tl.kernel
+    def centred(x):
+        y = tl.empty(x.shape, x.dtype)
+        for i, j in tl.tile(x.shape):
+            k = tl.span(x.shape[1])
+            y[i, j] = x[i, j] - tl.max(x[i, k], k)
+        return y
+
+    x = np.random.default_rng(0).standard_normal((9, length), "float32")
+    space = centred.workload(x).space
+    assert ("loop0.repeated" in space.knobs) == offered
+    for choice, launches in ("stored", 2), ("recomputed", 1 if offered else 2):
+        prepared = centred.prepare(x, config={"loop0.repeated": choice, "loop0.split": 1})
+        assert len(prepared.launches) == launches
+        np.testing.assert_array_equal(prepared(x), x - x.max(1, keepdims=True))
+    assert any(guess.get("loop0.repeated") == "recomputed" for guess in space.guesses()) == offered

@@ -1,0 +1,142 @@
+"""The configs of one loop: its default, its guesses, and the legal one nearest to a wish."""
+
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from tilecl.dsl import ir
+from tilecl.dsl.schedule.collapse import Nest
+from tilecl.dsl.schedule.defaults import guesses
+from tilecl.dsl.schedule.knobs import Knob, knobs_of
+from tilecl.dsl.schedule.legacy import translated
+from tilecl.dsl.schedule.legality import Refusal
+from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.planner import Planner
+from tilecl.dsl.schedule.reuse import reuses_of
+from tilecl.dsl.target import Target
+
+STORED, RECOMPUTED = "stored", "recomputed"
+
+#: Knobs that are named after an axis, and those whose values are.
+_OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")
+
+#: With less than this share of the work-items that it could hold, a GPU mostly waits on memory.
+_STARVED = 1 / 8
+
+
+class LoopSpace:
+    """Its configs hold every knob, and have no prefix.
+
+    An `optional` loop stores values that others could recompute, and has the knob that says which.
+    """
+
+    def __init__(self, loop: ir.Loop, target: Target, optional: bool = False) -> None:
+        self.nest, self.target = Nest(loop), target
+        self.reuses = reuses_of(self.nest, target)
+        self.knobs = knobs_of(self.nest, target, self.reuses)
+        self.knobs["repeated"] = Knob((STORED, RECOMPUTED)[: 1 + optional], STORED)
+        self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
+        self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
+
+    def planner(self, config: Config, lean: bool = False) -> Planner:
+        return Planner(self.nest, self.target, self.knobs, self.reuses, config, lean)
+
+    def translated(self, config: Mapping[str, Any]) -> dict[str, Any]:
+        return translated(config, self.nest, self.knobs, self.reuses)
+
+    @functools.cached_property
+    def default(self) -> Config:
+        """The first of the best guesses that builds quickly, or else the best, cut down."""
+        wishes = itertools.islice(guesses(self.nest, self.target, self.reuses), 2)
+        configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
+        lean = [self.fit(config, lean=True) for config in configs]
+        return next((config for config in lean if config in configs), lean[0])
+
+    def guesses(self) -> Iterator[Config]:
+        seen = [self.default]
+        yield self.default
+        for wish in guesses(self.nest, self.target, self.reuses):
+            config = self.fit(self._rest | self._snapped(wish))
+            if config not in seen:
+                seen.append(config)
+                yield config
+
+    def sample(self, rng: np.random.Generator) -> Config:
+        """Sizes multiply, so large ones are drawn less often."""
+        config = dict(self._rest)
+        for name, knob in self.offered.items():
+            skew = (
+                2.5
+                if name.startswith(("item.", "serial.axis", "split", "team", "place", "repeated"))
+                else 1
+            )
+            skew = 0.2 if name == "registers" else skew
+            config[name] = knob.choices[int(rng.random() ** skew * len(knob.choices))]
+        return self.fit(config)
+
+    def starved(self, config: Config) -> bool:
+        """Whether it leaves a GPU mostly idle, where the default has twice the work-items."""
+        if self.target.cpu:
+            return False
+        items = self.planner(config).plan.workers
+        few = items < self.target.compute_units * self.target.unit_items * _STARVED
+        return few and 2 * items <= self.planner(self.default).plan.workers
+
+    def understood(self, hint: Mapping[str, Any]) -> Config:
+        """What a hint says about these knobs. If its axes have other names, they go by position."""
+        renamed: dict[str, str] = {}
+        for kind in _OF_AN_AXIS:
+            theirs, ours = (
+                [name.removeprefix(kind) for name in names if name.startswith(kind)]
+                for names in (hint, self.offered)
+            )
+            unknown = [axis for axis in theirs if kind + axis not in self.knobs]
+            missing = [axis for axis in ours if axis not in theirs]
+            if len(unknown) == len(missing):
+                renamed.update(zip(unknown, missing, strict=True))
+        wish = {}
+        for name, value in hint.items():
+            kind, _, axis = name.partition(".")
+            if name.startswith(_OF_AN_AXIS):
+                name = f"{kind}.{renamed.get(axis, axis)}"
+            elif name in _NAMING_AN_AXIS and isinstance(value, str):
+                value = renamed.get(value, value)
+            wish[name] = value
+        return self._snapped(self.translated(wish))
+
+    def _snapped(self, wish: Mapping[str, Any]) -> Config:
+        choices = (
+            (name, _closest(self.knobs[name], wish[name])) for name in self.knobs if name in wish
+        )
+        return {name: choice for name, choice in choices if choice is not None}
+
+    def fit(self, config: Config, keep: str = "", lean: bool = False) -> Config:
+        """Lowers a knob that the planner blames, one step at a time, until there is a plan."""
+        while True:
+            try:
+                settled = self.planner(config, lean).config
+                if settled == config:
+                    return config
+                config = settled
+            except Refusal as refusal:
+                blamed = [n for n in refusal.blamed if config[n] != self.knobs[n].choices[0]]
+                if not blamed:
+                    raise
+                name = min(blamed, key=lambda name: name == keep)
+                choices: tuple[Any, ...] = self.knobs[name].choices
+                config = config | {name: choices[choices.index(config[name]) - 1]}
+
+
+def _closest(knob: Knob, value: Any) -> int | str | None:
+    if isinstance(knob.rest, str):
+        name = knob.synonyms.get(value, str(value)) if isinstance(value, str) else None
+        return name if name in knob.choices else None
+    if not isinstance(value, numbers.Real) or value != value:
+        return None
+    size = math.log(1 if value <= 1 else float(value) if value < 1 << 62 else 1 << 62)
+    return min(map(int, knob.choices), key=lambda choice: abs(math.log(choice) - size))

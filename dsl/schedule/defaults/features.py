@@ -41,6 +41,8 @@ class LoopFeatures:
             self.transpose = Transpose(stored_order(nest)[-1], down, names)
         self.layout = nest.layout("contiguous", "stores", False)
         self.outputs, self.taps = volume(nest.axes), volume(nest.spans)
+        #: The work-items that keep a GPU busy: half of those that it can hold.
+        self.busy = target.compute_units * target.unit_items // 2
         #: Bytes in an element of the largest tensor.
         self.element = dtypes.SIZE[nest.accesses[0].buffer.dtype]
         vectors = [self.layout.holding(axis) for axis in vector_axes(nest)]

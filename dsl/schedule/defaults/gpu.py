@@ -8,7 +8,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.defaults import staged
+from tilecl.dsl.schedule.defaults import staged, teams
 from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
 from tilecl.dsl.schedule.knobs import is_long_row, powers_of_two
 from tilecl.dsl.schedule.plan import Config
@@ -37,8 +37,11 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
         yield from staged.products(features, features.operands)
     if features.transpose:
         yield from staged.transposes(features, features.transpose)
+    if nest.wide:
+        yield from teams.nested(features)
+        yield from teams.gathered(features)
     rows = features.span_vector and features.span_vector.extent >= 16
-    plenty = features.outputs >= _busy(features) // 16
+    plenty = features.outputs >= features.busy // 16
     window = not nest.wide or bool(
         (features.taps <= WINDOW or features.sharing) and plenty and not rows
     )
@@ -47,11 +50,6 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
     if nest.wide and not (window and features.sharing and features.taps <= WINDOW):
         yield from _sweeps(features)
     yield from staged.stencils(features)
-
-
-def _busy(features: LoopFeatures) -> int:
-    """The work-items that keep the device busy: half of those that it can hold."""
-    return features.target.compute_units * features.target.unit_items // 2
 
 
 def _aligned_width(features: LoopFeatures, dim: Dim | None) -> int:
@@ -68,6 +66,13 @@ def _windows(features: LoopFeatures) -> Iterator[Config]:
         features.sharing or [d for n, d in enumerate(tiles) if _volume(tiles[n + 1 :]) >= 32][-1:]
     )
     widths = [1 << n for n in range(_aligned_width(features, along).bit_length())]
+    scatters = {store.buffer for store in features.nest.loop.stores if store.combine}
+    if along and any(
+        access.buffer in scatters and access.strides.get(along.axes[-1]) == 1
+        for access in features.nest.accesses
+    ):
+        # Atomics are scalar, and only those of neighbouring work-items are joined.
+        widths, dims = [1], [dim for dim in dims if dim != along]
     blocks = []
     for width, *items in itertools.product(widths, *[(1, 2, 3, 4, 5, 7, 8, 14)] * len(dims)):
         sizes = dict(zip(dims, items, strict=True))
@@ -117,7 +122,7 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
     held = outputs + sum(access.footprint(block) for access in shared) * (outputs > width)
     time *= max(held / ((features.target.registers + 1) * _FILLED), 1)
     time *= max(_LEAST_BYTES / (moved * outputs), 1) ** 0.5
-    time *= max(_busy(features) * outputs / features.outputs, 1) ** 0.5
+    time *= max(features.busy * outputs / features.outputs, 1) ** 0.5
     return float(time * math.prod(waste(dim, size) ** 0.5 for dim, size in sizes.items()))
 
 
@@ -146,7 +151,7 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
     ):
         width = min(width, widest)
         unroll = min(share // min(width, 4), share // 2)
-        wanted = _busy(features) * fill
+        wanted = features.busy * fill
         if features.span_vector:
             steps, items = volume(nest.wide) // width, features.outputs
             team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
@@ -179,11 +184,11 @@ def _holding_team(features: LoopFeatures) -> int | None:
     Each member needs some for itself, so fewer members leave more for the row.
     """
     target, length = features.target, volume(features.nest.wide)
-    teams = powers_of_two(min(target.max_group_size, 1024))[::-1]
-    room = {n: n * (min(target.unit_registers // n, target.registers) - _SPARE) for n in teams}
-    fitting = [team for team in teams if length <= room[team]]
+    sizes = powers_of_two(min(target.max_group_size, 1024))[::-1]
+    room = {n: n * (min(target.unit_registers // n, target.registers) - _SPARE) for n in sizes}
+    fitting = [team for team in sizes if length <= room[team]]
     long = features.span_vector and is_long_row(features.nest, target)
-    return fitting[0] if long and fitting and fitting[0] < teams[0] else None
+    return fitting[0] if long and fitting and fitting[0] < sizes[0] else None
 
 
 def _held_row(features: LoopFeatures, dim: Dim, team: int) -> Iterator[Config]:

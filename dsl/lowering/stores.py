@@ -48,11 +48,15 @@ def _guard_loads(reducer: Reducer, roots: Sequence[ir.Expr]) -> None:
         return
     updated = updated_buffers(loop)
     loads = [n for n in ir.walk(roots) if isinstance(n, ir.Load) and n.buffer in updated]
-    for node, output in itertools.product(loads, reducer.outputs):
-        indices = [evaluator.index(index, output.point) for index in node.indices]
-        memory = evaluator.memories[node.buffer]
-        value = evaluator.code.memory.load_if(memory, indices, output.mask)
-        evaluator.provide(node, output.point, value)
+    for node in loads:
+        # An index may come from a reduction, such as an argmax.
+        if results := reducer.prepare(node.indices, [output.point for output in reducer.outputs]):
+            evaluator.code.build.keep(results)
+        for output in reducer.outputs:
+            indices = [evaluator.index(index, output.point) for index in node.indices]
+            memory = evaluator.memories[node.buffer]
+            value = evaluator.code.memory.load_if(memory, indices, output.mask)
+            evaluator.provide(node, output.point, value)
 
 
 class _Stores:

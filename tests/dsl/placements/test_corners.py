@@ -1,0 +1,44 @@
+"""Corners of placements in which the compiler has gone wrong."""
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from tests.dsl.kernels import first_loop
+from tests.ops.devices import both_styles
+
+rng = np.random.default_rng(0)
+
+
+@pytest.fixture(params=[0, 1], ids=["cpu", "gpu"])
+def style(request):
+    with tl.use(both_styles()[request.param]):
+        yield
+
+
+def whole_numbers(*shape):
+    return rng.integers(-4, 5, shape).astype("float32")
+
+
+@tl.kernel
+def scale_the_best(y, a, b):
+    for i, j in tl.tile(y.shape[:2]):
+        k = tl.span(len(b))
+        term = a[i, k] * b[k, j]
+        best = tl.argmax(term, k)
+        y[i, j, best] = tl.sum(tl.maximum(term, y[i, j, best]), k)
+
+
+@pytest.mark.parametrize("level", ["trip", "tile", "group"])
+def test_a_sum_reads_the_updated_element_that_another_reduction_picks(style, level):
+    before, a, b = whole_numbers(7, 13, 9), whole_numbers(7, 9), whole_numbers(9, 13)
+    y = tl.tensor(before)
+    config = first_loop({"place0": level, "item.i": 2, "item.j": 4, "vector.width": 1})
+    prepared = scale_the_best.prepare(y, a, b, config=config)
+    assert prepared.config["loop0.place0"] == level
+    prepared(y, a, b)
+    terms = a[:, None] * b.T
+    best, expected = terms.argmax(2, keepdims=True), before.copy()
+    sums = np.maximum(terms, np.take_along_axis(before, best, 2)).sum(2, keepdims=True)
+    np.put_along_axis(expected, best, sums, 2)
+    np.testing.assert_array_equal(y, expected)

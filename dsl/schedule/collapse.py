@@ -28,8 +28,8 @@ from tilecl.dsl.transforms.normalize import can_split
 STRATEGIES = ("none", "contiguous", "masked", "shared")
 
 #: Tiles follow the stores' strides, the largest load's, or the stores' with the second and third
-#: fastest dimensions swapped.
-ORDERS = ("stores", "loads", "swapped")
+#: fastest dimensions swapped. Only "indexed" also follows the rows that an index picks.
+ORDERS = ("stores", "loads", "swapped", "indexed")
 
 _COSTLY = {"pow", "exp", "log", "tanh", "erf", "sin", "cos"}
 
@@ -257,10 +257,12 @@ class Nest:
     def _ordered(self, order: str) -> list[ir.Axis]:
         direct = [access for access in self.accesses if not access.indirect]
         ranked = sorted(direct, key=lambda access: access.store == (order == "loads"))
+        strides = [access.approx_strides for access in ranked]
+        if order == "indexed":
+            rows = (a.strides for a in self.accesses if a.indirect and a.store)
+            strides[:0] = [{axis: abs(n) for axis, n in row.items()} for row in rows]
         never = float("inf")
-        return sorted(
-            self.axes, key=lambda axis: [-(a.approx_stride(axis) or never) for a in ranked]
-        )
+        return sorted(self.axes, key=lambda axis: [-(each.get(axis) or never) for each in strides])
 
     def _merged(self, axes: Sequence[ir.Axis], strategy: str) -> list[Dim]:
         runs: list[list[ir.Axis]] = []

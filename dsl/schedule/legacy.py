@@ -16,8 +16,8 @@ _IGNORED = {
     "strip": ("team", "borders", "grid", "prefetch"),
 }
 
-#: Knobs that no config with `staging` has, beside those of placements.
-_NEWER = ("copies", "registers", "repeated")
+#: Knobs that a whole config of that time may lack, beside those of placements.
+_NEWER = ("copies", "order", "registers", "repeated")
 
 #: Where a config gave no depth.
 _DEPTH = 8
@@ -37,9 +37,9 @@ def translated(
         )
         new |= {name: knobs[name].rest for name in _IGNORED[staging] if levels and name in offered}
         new |= dict.fromkeys(offered.intersection(reuses), USE) | levels
-    elif offered - {*reuses, *_NEWER} == offered.intersection(config):
+    elif offered.difference(reuses, _NEWER) <= config.keys() and reuses.keys().isdisjoint(config):
         # It is whole but for the placements, so it was found without any.
-        new |= dict.fromkeys(offered.intersection(reuses), USE)
+        new = {name: knobs[name].rest for name in offered} | new
     if staged:
         depth = new.pop("staging.depth", _DEPTH if staging == "local" else None)
         if depth is not None and staging in ("local", None):

@@ -8,7 +8,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.defaults import staged, teams
+from tilecl.dsl.schedule.defaults import irregular, staged
 from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
 from tilecl.dsl.schedule.knobs import is_long_row, powers_of_two
 from tilecl.dsl.schedule.plan import Config
@@ -37,9 +37,10 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
         yield from staged.products(features, features.operands)
     if features.transpose:
         yield from staged.transposes(features, features.transpose)
+    yield from irregular.scattered(features)
     if nest.wide:
-        yield from teams.nested(features)
-        yield from teams.gathered(features)
+        yield from irregular.nested(features)
+        yield from irregular.gathered(features)
     rows = features.span_vector and features.span_vector.extent >= 16
     plenty = features.outputs >= features.busy // 16
     window = not nest.wide or bool(
@@ -66,13 +67,6 @@ def _windows(features: LoopFeatures) -> Iterator[Config]:
         features.sharing or [d for n, d in enumerate(tiles) if _volume(tiles[n + 1 :]) >= 32][-1:]
     )
     widths = [1 << n for n in range(_aligned_width(features, along).bit_length())]
-    scatters = {store.buffer for store in features.nest.loop.stores if store.combine}
-    if along and any(
-        access.buffer in scatters and access.strides.get(along.axes[-1]) == 1
-        for access in features.nest.accesses
-    ):
-        # Atomics are scalar, and only those of neighbouring work-items are joined.
-        widths, dims = [1], [dim for dim in dims if dim != along]
     blocks = []
     for width, *items in itertools.product(widths, *[(1, 2, 3, 4, 5, 7, 8, 14)] * len(dims)):
         sizes = dict(zip(dims, items, strict=True))

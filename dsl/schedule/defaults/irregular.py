@@ -1,4 +1,4 @@
-"""Guesses for a GPU's long spans that are no plain rows: gathered rows, and nested reductions."""
+"""Guesses for a GPU's nested reductions, and for rows that an index gathers or scatters."""
 
 import math
 from collections.abc import Iterator
@@ -34,6 +34,16 @@ def nested(features: LoopFeatures) -> Iterator[Config]:
                 f"unroll.{nest.wide[-1].name}": min(max(WINDOW // (item * longest), 1), 4),
                 "team": team,
             }
+
+
+def scattered(features: LoopFeatures) -> Iterator[Config]:
+    """Atomics are scalar, so only those of neighbouring work-items can be joined."""
+    nest = features.nest
+    rows = [a.strides for a in nest.accesses if a.store and a.indirect and not nest.spans]
+    if any(strides.get(axis) == 1 and axis.extent >= 8 for strides in rows for axis in nest.axes):
+        outer = nest.layout("contiguous", "indexed", False).tiles[0]
+        config: Config = {"collapse": "contiguous", "order": "indexed", "group": 256}
+        yield from (config | {f"item.{outer.name}": item} for item in (2, 1, 4))
 
 
 def gathered(features: LoopFeatures) -> Iterator[Config]:

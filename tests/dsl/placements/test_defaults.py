@@ -1,0 +1,91 @@
+"""Small changes to a product keep its placements, and other loops get theirs, with no tuning."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+
+import tilecl as tl
+from benchmarks.kernels import cliffs, imaging
+from tests.dsl.kernels import CPU, GPU
+from tests.ops.devices import GPU_FACTS, both_styles
+from tilecl.dsl import ir
+from tilecl.dsl.analysis.contraction import contraction
+from tilecl.dsl.compiler import compile_program
+from tilecl.dsl.schedule.space import Space, plans
+
+NVIDIA = dataclasses.replace(GPU, **GPU_FACTS, compute_units=132, ptx=True)
+ROOMY_CPU = dataclasses.replace(CPU, local_bytes=1 << 20)
+CLIFFS = {case.name: case.workload()._trace.program for case in cliffs.cases(1)}
+
+
+def default_plans(program, target):
+    space = Space(program, target)
+    return list(plans(space, space.default))
+
+
+@pytest.mark.parametrize("name", CLIFFS)
+def test_each_form_of_a_product_is_one_of_two_placed_factors(name):
+    plan = default_plans(CLIFFS[name], NVIDIA)[0]
+    sums = [node for node in plan.loop.nodes if isinstance(node, ir.Reduce)]
+    assert {factor for node in sums for factor in contraction(node).factors} == plan.placed
+    assert {placement.level for placement in plan.placements} == {"trip"}
+    assert "group" in {each.level for each in default_plans(CLIFFS[name], ROOMY_CPU)[0].placements}
+
+
+def test_registers_are_limited_only_in_a_kernel_that_states_no_work_group():
+    program = CLIFFS["accumulated/float32"]
+    config = Space(program, NVIDIA).default
+    limited = compile_program(program, NVIDIA, config)
+    assert limited.options == ("-cl-nv-maxrregcount=128",)
+    assert "reqd_work_group_size" not in limited.source
+    large = compile_program(program, NVIDIA, config | {"loop0.group": 512, "loop0.registers": 96})
+    assert large.options == ()
+    assert "reqd_work_group_size" in large.source
+
+
+@pytest.mark.parametrize("style", [0, 1], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("high", [1, 256])
+def test_a_histogram_has_bins(style, high):
+    values = np.random.default_rng(0).integers(0, high, 300_007).astype("uint8")
+    with tl.use(both_styles()[style]):
+        prepared = imaging.histogram.prepare(values)
+        np.testing.assert_array_equal(prepared(values), np.bincount(values, minlength=256))
+    assert "__local int bins" in prepared.source
+
+
+@pytest.mark.parametrize("style", [0, 1], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("level", ["use", "trip"])
+def test_a_bound_shortens_the_loop_and_what_it_excludes_may_be_nan(style, level):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-4, 5, (2, 70, 70)).astype("float32")
+    expected = np.tril(a) @ b
+    a[np.triu_indices(70, 1)] = np.nan
+    config = {"loop0.place0": level, "loop0.place1": level, "loop0.unroll.k": 4, "loop0.split": 1}
+    with tl.use(both_styles()[style]):
+        prepared = cliffs.triangular.prepare(a, b, config=config)
+        np.testing.assert_array_equal(prepared(a, b), expected)
+    assert "k < 17;" not in prepared.source
+    assert "for (int k = 0; k < v" in prepared.source
+
+
+def test_a_scale_does_not_leave_a_sum_that_may_select_nothing():
+    @tl.kernel
+    def scaled(a, b, scales):
+        c = tl.empty((len(a), b.shape[1]), a.dtype)
+        for i, j in tl.tile(c.shape):
+            k = tl.span(len(b))
+            c[i, j] = tl.sum(a[i, k] * b[k, j] * scales[j], k, where=k < j)
+        return c
+
+    ones, scales = np.ones((16, 16), "float32"), np.float32([np.nan, *[2] * 15])
+    np.testing.assert_array_equal(scaled(ones, ones, scales), 2 * ones * np.arange(16))
+
+
+@pytest.mark.parametrize("style", [0, 1], ids=["cpu", "gpu"])
+def test_products_of_bytes_stay_exact_past_what_a_float_holds(style):
+    a = np.full((16, 5001), -128, "int8")
+    a[:, ::7] = 127
+    with tl.use(both_styles()[style]):
+        c = cliffs.plain(a, a.T.copy(), "int32")
+    np.testing.assert_array_equal(c, a.astype("int32") @ a.T.astype("int32"))

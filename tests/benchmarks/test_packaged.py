@@ -37,7 +37,11 @@ def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch)
     choice = dispatch.choose(trace, h100)
     assert (choice.origin, choice.stale) == ("tuned", False)
     stored = dict(choice.winner.config)
-    placed = any(name.endswith(".staging") and stored[name] != "none" for name in stored)
+    placed = any(
+        value not in ("none", "use")
+        for name, value in stored.items()
+        if name.endswith(".staging") or ".place" in name
+    )
     assert placed == any(".place" in n and value != "use" for n, value in choice.config.items())
     if placed and (depth := stored.get("loop0.staging.depth")):
         unroll = next(n for n in choice.config if ".unroll." in n and choice.config[n] > 1)

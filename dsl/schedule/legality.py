@@ -84,4 +84,4 @@ def check_limits(
     if max(groups[1:], default=1) > target.max_groups:
         raise Refusal(f"a grid of {groups} work-groups is too large", ["grid", "split", *places])
     if groups[0] >= 1 << 31:
-        raise Refusal(f"{groups[0]} work-groups are too many", ["team", "serial.axis"])
+        raise Refusal(f"{groups[0]} work-groups are too many", ["team", *places, "serial.axis"])

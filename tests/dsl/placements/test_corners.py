@@ -1,10 +1,12 @@
 """Corners of placements in which the compiler has gone wrong."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import tilecl as tl
-from tests.dsl.kernels import first_loop
+from tests.dsl.kernels import first_loop, product
 from tests.ops.devices import both_styles
 
 rng = np.random.default_rng(0)
@@ -42,3 +44,12 @@ def test_a_sum_reads_the_updated_element_that_another_reduction_picks(style, lev
     sums = np.maximum(terms, np.take_along_axis(before, best, 2)).sum(2, keepdims=True)
     np.put_along_axis(expected, best, sums, 2)
     np.testing.assert_array_equal(y, expected)
+
+
+def test_a_placement_gives_way_where_it_would_leave_too_many_work_groups():
+    """On a CPU, a work-item with a placement is alone in its work-group."""
+    a, b = (SimpleNamespace(shape=s, dtype=np.dtype("float16")) for s in ((50000, 8), (8, 50000)))
+    with tl.use(both_styles()[0]):
+        space = product.workload(a, b).space
+    plain = {knob: choices[0] for knob, choices in space.knobs.items()} | {"loop0.group": 8}
+    assert space.fit(plain | {"loop0.place0": "tile"}) == space.fit(plain)

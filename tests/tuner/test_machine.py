@@ -38,7 +38,7 @@ def test_a_full_disk_is_no_configs_failure():
 @pytest.fixture
 def cramped_gpu(monkeypatch):
     cramped.cramp(monkeypatch.setattr)
-    monkeypatch.setattr(pool, "Builder", cramped.CrampedBuilder)
+    monkeypatch.setattr(pool, "CandidateBuilder", cramped.CrampedBuilder)
     monkeypatch.setattr(pool, "Timer", cramped.CrampedTimer)
     with tl.use(disguised(cpu=False, vector_width=1)) as device:
         yield device

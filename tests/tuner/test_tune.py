@@ -61,7 +61,7 @@ def test_builds_overlap_with_timing_as_on_a_gpu(monkeypatch):
         self.cpu = False
 
     monkeypatch.setattr(pool.WorkerPool, "__init__", as_gpu)
-    monkeypatch.setattr(pool, "Builder", Shipper)
+    monkeypatch.setattr(pool, "CandidateBuilder", Shipper)
     results = tuner.tune([smoothing(37), smoothing(38)], budget=[0.01, 1000], trials=6)
     assert [(result.status, result.failures) for result in results] == [("tuned", {})] * 2
     assert 2 <= results[0].trials <= results[1].trials == 6

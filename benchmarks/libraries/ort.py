@@ -44,7 +44,7 @@ class Library:
         """A fault on the CPU ends the process."""
 
 
-class _OnnxGraph:
+class _GraphDraft:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
@@ -62,7 +62,7 @@ class _OnnxGraph:
 
 
 def _model(case: Case, weights: list[np.ndarray]) -> onnx.ModelProto:
-    graph, rank = _OnnxGraph(), len(case.inputs[0].shape)
+    graph, rank = _GraphDraft(), len(case.inputs[0].shape)
     if case.channels == "last" and "layout" in case.params:
         x = graph.add("Transpose", "x", perm=[0, rank - 1, *range(1, rank - 1)])
         weights = [np.moveaxis(weight, -1, 0) for weight in weights]
@@ -80,7 +80,7 @@ def _declared(name: str, tensor: Input) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, dtype, tensor.shape)
 
 
-def _formula(graph: _OnnxGraph, case: Case, x: str, weights: list[np.ndarray]) -> str:
+def _formula(graph: _GraphDraft, case: Case, x: str, weights: list[np.ndarray]) -> str:
     params, rank = case.params, len(case.inputs[0].shape)
 
     def number(value: float) -> np.ndarray:

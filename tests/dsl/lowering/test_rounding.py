@@ -15,7 +15,7 @@ rng = np.random.default_rng(0)
 
 
 @pytest.fixture(params=[0, 1], ids=["cpu", "gpu"])
-def style(request):
+def each_style(request):
     with tl.use(both_styles()[request.param]):
         yield
 
@@ -39,7 +39,7 @@ def below_the_top(x, gain: tl.Scalar, shift):
 @pytest.mark.parametrize(
     ("shape", "shift"), [((16, 40), 0), ((16, 40), -1e9), ((1, 1 << 16), 0), ((1, 1 << 16), 3e8)]
 )
-def test_a_product_less_its_maximum_is_zero_there(style, shape, shift):
+def test_a_product_less_its_maximum_is_zero_there(each_style, shape, shift):
     x = rng.standard_normal(shape, "float32")
     for y in at_several_configs(below_the_top, x, 1e9, shift):
         np.testing.assert_array_equal(y.max(axis=1), 0)
@@ -58,7 +58,7 @@ def scores_below_the_top(q, keys):
 @pytest.mark.parametrize(
     ("rows", "length", "depth"), [(40, 50, 33), (1, 1 << 15, 5), (2, 1 << 15, 19)]
 )
-def test_a_sum_that_two_sweeps_need_has_the_same_bits_in_both(style, rows, length, depth):
+def test_a_sum_that_two_sweeps_need_has_the_same_bits_in_both(each_style, rows, length, depth):
     q, keys = (rng.standard_normal((n, depth), "float32") * 1e4 for n in (rows, length))
     for y in at_several_configs(scores_below_the_top, q, keys):
         np.testing.assert_array_equal(y.max(axis=1), 0)
@@ -84,7 +84,7 @@ def coded(x, y, op):
     return codes
 
 
-def test_a_product_stored_as_codes_keeps_its_multiply_adds(style):
+def test_a_product_stored_as_codes_keeps_its_multiply_adds(each_style):
     a = np.ones((32, 32), "float32")
     multiply_add = re.compile(r"\b(fma|mad)\(")  # a target with no fast fma gets mad
     assert multiply_add.search(coded_product.prepare(a, a).source)

@@ -13,7 +13,7 @@ rng = np.random.default_rng(0)
 
 
 @pytest.fixture(params=[0, 1], ids=["cpu", "gpu"])
-def style(request):
+def each_style(request):
     with tl.use(both_styles()[request.param]):
         yield
 
@@ -32,7 +32,7 @@ def scale_the_best(y, a, b):
 
 
 @pytest.mark.parametrize("level", ["trip", "tile", "group"])
-def test_a_sum_reads_the_updated_element_that_another_reduction_picks(style, level):
+def test_a_sum_reads_the_updated_element_that_another_reduction_picks(each_style, level):
     before, a, b = whole_numbers(7, 13, 9), whole_numbers(7, 9), whole_numbers(9, 13)
     y = tl.tensor(before)
     config = first_loop({"place0": level, "item.i": 2, "item.j": 4, "vector.width": 1})

@@ -13,7 +13,7 @@ _NEAR, FAR = 1 << 58, 1 << 60
 
 
 @dataclass(frozen=True)
-class Bound:
+class SpanBound:
     """A term counts only where `right - left >= gap`. That difference grows by `slope` a step."""
 
     span: ir.Axis
@@ -23,7 +23,7 @@ class Bound:
     gap: int
 
 
-def bounds_of(node: ir.Reduce, forms: Forms) -> Iterator[Bound]:
+def bounds_of(node: ir.Reduce, forms: Forms) -> Iterator[SpanBound]:
     _, mask = masked(node)
     for test in ir.walk([mask] if mask else [], _is_conjunction):
         if not (isinstance(test, ir.Apply) and test.op in ("lt", "le")):
@@ -39,7 +39,7 @@ def bounds_of(node: ir.Reduce, forms: Forms) -> Iterator[Bound]:
         moving = [atom for atom in terms if _moves(atom, node.over)]
         for span in node.over:
             if moving == [forms.variable(span)]:
-                yield Bound(span, terms[moving[0]], left, right, int(test.op == "lt"))
+                yield SpanBound(span, terms[moving[0]], left, right, int(test.op == "lt"))
 
 
 def _is_conjunction(node: ir.Expr) -> bool:

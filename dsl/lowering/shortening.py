@@ -7,7 +7,7 @@ from typing import TypeAlias
 from tilecl.dsl import ir
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
-from tilecl.dsl.analysis.bounds import FAR, Bound, bounds_of
+from tilecl.dsl.analysis.bounds import FAR, SpanBound, bounds_of
 from tilecl.dsl.analysis.forms import Forms
 from tilecl.dsl.lowering.boxes import Frame
 from tilecl.dsl.lowering.emitter import Emitter
@@ -60,7 +60,7 @@ def anywhere(code: Emitter, tilings: Sequence[Tiling], frame: Frame) -> Point:
     return point
 
 
-def _slack(evaluator: Evaluator, bound: Bound, point: Point) -> Affine:
+def _slack(evaluator: Evaluator, bound: SpanBound, point: Point) -> Affine:
     """The most by which a bound holds in any lane."""
     left, right = (
         affine.minimum(affine.maximum(evaluator.index(side, point), -FAR), FAR)

@@ -38,20 +38,45 @@ def two_sided(loop: ir.Loop) -> ir.Loop:
 
 def _regrouped(node: ir.Reduce, users: Counter[ir.Expr]) -> ir.Expr | None:
     term, mask = masked(node)
-    factors = _factors(term, users)
     # An excluded term must not meet a NaN, so a mask keeps every factor inside the sum.
-    outside = [f for f in factors if not mask and f.axes.isdisjoint(node.over)]
-    inside = [f for f in factors if f not in outside]
-    sides = _sides(inside)
-    if not sides or _sides([_Factor(operand) for operand in term.operands]):
+    core, outside = (term, []) if mask else _peeled(term, node.over, users)
+    product = core if _is_two_sided(core) else _by_sides(_factors(core, users))
+    if product is None or product is term:
         return None
+    return _product([_Factor(_summing(node, product)), *outside])
+
+
+def _peeled(
+    term: ir.Expr, spans: Sequence[ir.Axis], users: Counter[ir.Expr]
+) -> tuple[ir.Expr, list[_Factor]]:
+    """A term without the scales that are applied to all of it, and are the same at each step.
+
+    One that is applied sooner may be there to keep the product from overflowing, so it stays.
+    """
+    scales: list[_Factor] = []
+    while isinstance(term, ir.Apply) and term.op in ("mul", "div") and users[term] == 1:
+        orders = [term.args, term.args[::-1]] if term.op == "mul" else [term.args]
+        found = [(rest, scale) for rest, scale in orders if set(spans).isdisjoint(scale.axes)]
+        if not found:
+            break
+        scales.insert(0, _Factor(found[0][1], term.op == "div"))
+        term = found[0][0]
+    return term, scales
+
+
+def _is_two_sided(node: ir.Expr) -> bool:
+    product = isinstance(node, ir.Apply) and node.op == "mul"
+    return product and bool(_sides([_Factor(operand) for operand in node.operands]))
+
+
+def _by_sides(factors: Sequence[_Factor]) -> ir.Expr | None:
+    sides = _sides(factors)
     groups: list[list[_Factor]] = [[], []]
-    for factor in inside:
+    for factor in factors if sides else ():
         groups[not factor.axes <= sides[0]].append(factor)
     if any(all(factor.divides for factor in group) for group in groups):
         return None
-    total = _summing(node, _product([_Factor(_product(group)) for group in groups]))
-    return _product([_Factor(total), *outside])
+    return _product([_Factor(_product(group)) for group in groups])
 
 
 def _factors(node: ir.Expr, users: Counter[ir.Expr]) -> list[_Factor]:
@@ -66,7 +91,7 @@ def _factors(node: ir.Expr, users: Counter[ir.Expr]) -> list[_Factor]:
                 pending.append(a)
             case other:
                 found.append(_Factor(other))
-    return found if len(found) > 2 else []
+    return found
 
 
 def _sides(factors: Sequence[_Factor]) -> list[frozenset[ir.Axis]]:
@@ -90,9 +115,7 @@ def _product(factors: Sequence[_Factor]) -> ir.Expr:
 
 def _in_floats(node: ir.Reduce) -> ir.Expr | None:
     found = contraction(node)
-    if not found or found.product.dtype not in dtypes.INTEGERS:
-        return None
-    if not _sides([_Factor(factor) for factor in found.factors]):
+    if not found or found.product.dtype not in dtypes.INTEGERS or not _is_two_sided(found.product):
         return None
     floats = tuple(ir.Apply("float32", "cast", (factor,)) for factor in found.factors)
     product, forms = ir.Apply("float32", "mul", floats), Forms()

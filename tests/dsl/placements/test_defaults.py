@@ -89,3 +89,19 @@ def test_products_of_bytes_stay_exact_past_what_a_float_holds(style):
     with tl.use(both_styles()[style]):
         c = cliffs.plain(a, a.T.copy(), "int32")
     np.testing.assert_array_equal(c, a.astype("int32") @ a.T.astype("int32"))
+
+
+@pytest.mark.parametrize(
+    ("term", "size"), [(lambda a, s, b: a * s * b, 1e25), (lambda a, s, b: a / (1 / s) * b, 1e-25)]
+)
+def test_a_scale_that_keeps_a_product_in_range_stays_inside_the_sum(term, size):
+    @tl.kernel
+    def scaled(a, scales):
+        c = tl.empty(a.shape, a.dtype)
+        for i, j in tl.tile(c.shape):
+            k = tl.span(len(a))
+            c[i, j] = tl.sum(term(a[i, k], scales[j], a[k, j]), k)
+        return c
+
+    a, scales = np.full((64, 64), size, "float32"), np.full(64, 1 / size, "float32")
+    np.testing.assert_allclose(scaled(a, scales), np.full(a.shape, 64 * size), rtol=1e-5)

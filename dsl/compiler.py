@@ -9,7 +9,8 @@ from tilecl.dsl.analysis.rounding import Rounding, rounding_of
 from tilecl.dsl.compiled import Argument, Compiled, Launch, slot_of, table_order
 from tilecl.dsl.lowering.code import Function, all_values
 from tilecl.dsl.lowering.kernels import lower
-from tilecl.dsl.opencl.library import FunctionLibrary, ptx_probe
+from tilecl.dsl.matrices import UNITS
+from tilecl.dsl.opencl.library import FunctionLibrary, matrix_probe, ptx_probe
 from tilecl.dsl.opencl.printer import KernelPrinter, program_source
 from tilecl.dsl.opencl.spelling import identifier
 from tilecl.dsl.schedule.plan import Plan
@@ -21,6 +22,9 @@ VERSION = "1"
 
 #: Builds only where inline PTX does.
 PTX_PROBE = ptx_probe()
+
+#: Each builds only where that matrix unit is.
+MATRIX_PROBES = {name: matrix_probe(unit) for name, unit in UNITS.items()}
 
 
 def compile_program(

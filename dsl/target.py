@@ -60,3 +60,5 @@ class Target:
     stop_vectorizer: bool = False
     #: Whether `tilecl.dsl.compiler.PTX_PROBE` builds, so that inline PTX may be used.
     ptx: bool = False
+    #: Those of `tilecl.dsl.matrices.UNITS` that it has. Without PTX, their portable forms run.
+    matrix_units: tuple[str, ...] = ()

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import Compiled
-from tilecl.dsl.compiler import PTX_PROBE
+from tilecl.dsl.compiler import MATRIX_PROBES, PTX_PROBE
 from tilecl.dsl.errors import DeviceError, IllegalConfig
 from tilecl.dsl.target import Target
 from tilecl.runtime.disk import NoRoom
@@ -66,6 +66,8 @@ def describe(report: Report, builds: Callable[[str], bool]) -> DeviceRecord:
     probed: dict[str, Any] = {
         field: may_have(report) and builds(source) for field, (may_have, source) in _PROBES.items()
     }
+    units = (name for name, source in MATRIX_PROBES.items() if probed["ptx"] and builds(source))
+    probed["matrix_units"] = tuple(units)
     return DeviceRecord(
         platform=report.platform,
         vendor=report.vendor,

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from math import gcd, prod
+from math import prod
 
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
@@ -12,7 +12,7 @@ from tilecl.dsl.lowering.code import Memory, Value
 from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.lowering.points import Element, Point, crossed, inwards, point_at, start_of
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.placement import RUN, Halo, Placement, Share, Side, Slots, Stretch
+from tilecl.dsl.schedule.placement import Halo, Placement, Share, Side, Slots, Stretch
 
 
 @dataclass(frozen=True)
@@ -82,13 +82,14 @@ class Box:
     def address(self, point: Point) -> Affine:
         whole, *strides = self.placement.strides
         indices = [self._index(side, point) for side in self.placement.sides]
-        last = self.placement.sides[-1] if indices else None
-        if self.placement.banked and isinstance(last, Slots):
-            # Work-items' vectors lie side by side, so that they read different banks.
-            run = gcd(last.tiling.size, RUN)
-            tile, offset = divmod(indices[-1], last.tiling.size)
+        if self.placement.woven:
+            # Work-items' runs lie side by side, so that they read different banks.
+            number, run = self.placement.woven
+            side = self.placement.sides[number]
+            assert isinstance(side, Slots)
+            tile, offset = divmod(indices[number], side.tiling.size)
             vector, lane = divmod(offset, run)
-            indices[-1] = (vector * last.tiles + tile) * run + lane
+            indices[number] = (vector * side.tiles + tile) * run + lane
         address = affine.total(list(zip(indices, strides, strict=True)))
         return address + self._stage.copy * whole if self._stage else address
 

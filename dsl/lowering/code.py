@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.affine import Affine
+from tilecl.dsl.matrices import MatrixUnit
 
 
 @dataclass(eq=False, slots=True)
@@ -90,8 +91,25 @@ class Shuffle:
     stride: int
 
 
+@dataclass(frozen=True, slots=True)
+class Multiply:
+    """A matrix unit's sums, from a lane's two fragments and its sums so far."""
+
+    unit: MatrixUnit
+
+
 Op: TypeAlias = (
-    Compute | Constant | Defined | Query | Vector | Lanes | Bits | Pointer | Read | Shuffle
+    Compute
+    | Constant
+    | Defined
+    | Query
+    | Vector
+    | Lanes
+    | Bits
+    | Pointer
+    | Read
+    | Shuffle
+    | Multiply
 )
 
 

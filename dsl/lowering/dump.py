@@ -16,6 +16,7 @@ from tilecl.dsl.lowering.code import (
     Keep,
     Lanes,
     Let,
+    Multiply,
     Op,
     Pointer,
     Prefetch,
@@ -90,6 +91,8 @@ def _op(op: Op) -> str:
             return f"pointer[{memory.name}]"
         case Read(address):
             return f"read[{address.offset:+}]"
+        case Multiply(unit):
+            return f"multiply[{unit.factors}]"
         case Shuffle(stride):
             return f"shuffle[{stride}]"
         case Vector() | Bits() | Constant() | Defined():

@@ -8,7 +8,7 @@ from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.boxes import Box, Frame, Stage
 from tilecl.dsl.lowering.buffers import Buffers, Prepare
 from tilecl.dsl.lowering.shortening import Needed
-from tilecl.dsl.lowering.sweeps import Leaf, Looper, State, Sweeper, Trips
+from tilecl.dsl.lowering.sweeps import Looper, State, Sweeper, Trip, Trips
 from tilecl.dsl.schedule.placement import Placement
 from tilecl.dsl.schedule.tiling import SpanSchedule
 
@@ -24,7 +24,7 @@ class Pipeline:
         self,
         sweeper: Sweeper,
         sweep: SpanSchedule,
-        leaf: Leaf,
+        trip: Trip,
         looper: Looper,
         needed: Needed | None,
     ) -> State:
@@ -42,12 +42,12 @@ class Pipeline:
             return [Box(code, placement, self.frame, stage) for placement in self.placements]
 
         def stage(number: Affine, before_end: int = 0) -> Stage:
-            trip = code.forms.narrowed("trip", start + number, 0, sweep.trips - 1 - before_end)
-            return Stage(trip, number % 2)
+            whole = code.forms.narrowed("trip", start + number, 0, sweep.trips - 1 - before_end)
+            return Stage(whole, number % 2)
 
         def compute(now: Stage, state: State) -> State:
             with buffers.reading(boxes(now)), code.build.forgetting():
-                state = leaf([sweeper.staged(sweep, now.trip)], state)
+                state = trip(now.trip, state)
             code.build.keep(state or [])
             return state
 

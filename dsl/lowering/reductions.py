@@ -11,6 +11,7 @@ from tilecl.dsl.lowering.boxes import Box, Frame
 from tilecl.dsl.lowering.buffers import Buffers
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator
+from tilecl.dsl.lowering.fragments import Fragments
 from tilecl.dsl.lowering.pipelines import Pipeline
 from tilecl.dsl.lowering.points import Element, Point, crossed
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
@@ -104,7 +105,11 @@ class Batch:
         self._nodes = list(dict.fromkeys(node for node, _ in jobs))
         over = self._nodes[0].over
         self._sweeps = reducer.sweeper.of(over)
-        totals = {n: Total(self._evaluator, reducer.forms, n, self._sweeps) for n in self._nodes}
+        self._on_unit = bool(reducer.plan.matrix) and any(sweep.staged for sweep in self._sweeps)
+        totals = {
+            n: Total(self._evaluator, reducer.forms, n, self._sweeps, self._on_unit)
+            for n in self._nodes
+        }
         self._jobs = [(totals[node], point) for node, point in jobs]
         self._totals = list(totals.values())
         self._width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
@@ -153,12 +158,20 @@ class Batch:
             pipeline = Pipeline(
                 buffers, buffers.staged(self._nodes), reducer.frame, reducer.prepare
             )
-            return pipeline.run(reducer.sweeper, sweep, self.leaf, self._loop, needed[sweep.dim])
+            return pipeline.run(reducer.sweeper, sweep, self._staged, self._loop, needed[sweep.dim])
         state = reducer.sweep(self._sweeps, self.leaf, self._loop, None, needed)
         if self._passing:
             buffers.publish()
             self._evaluator.boxes |= {box.placement.value: box for box in self._passing}
         return state
+
+    def _staged(self, trip: Affine, state: State) -> State:
+        reducer = self._reducer
+        if not self._on_unit:
+            return self.leaf([reducer.sweeper.staged(self._sweeps[0], trip)], state)
+        jobs = [(total.node, point) for total, point in self._jobs]
+        fragments = Fragments(self._evaluator, reducer.plan, reducer.frame, jobs)
+        return fragments.multiply(trip, state or self.identity)
 
     def _needed(self, sweep: SpanSchedule) -> Needed | None:
         """A loop with barriers in it makes the same trips in all of a work-group."""

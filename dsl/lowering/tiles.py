@@ -13,6 +13,7 @@ from tilecl.dsl.lowering.code import Block, Query, Value
 from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.lowering.points import Element, Point, crossed, overhang, point_at, start_of
 from tilecl.dsl.lowering.strips import Serially
+from tilecl.dsl.matrices import ACROSS, DOWN, LANES
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.schedule.tiling import SpanSchedule, Tiling, ceil_div
@@ -88,9 +89,20 @@ class Tiles:
     def _row(self, axis: int) -> Affine:
         """The place of a work-item's tile in its work-group. Teams lie along the first axis."""
         plan, local = self.plan, self.local_id(axis)
+        if plan.matrix:
+            # A warp's lanes stand in a rectangle of their own.
+            warp, lane = divmod(self._worker(), LANES)
+            warps, lanes = divmod(warp, plan.group[0] // ACROSS), divmod(lane, ACROSS)
+            return warps[0] * DOWN + lanes[0] if axis else warps[1] * ACROSS + lanes[1]
         if axis:
             return local
         return local // plan.team if plan.team_adjacent else local % plan.group[0]
+
+    def _worker(self) -> Affine:
+        worker = Affine()
+        for axis, size in reversed(list(enumerate(self.plan.local_size))):
+            worker = worker * size + self.local_id(axis)
+        return self.code.forms.named("item", worker) if self.plan.matrix else worker
 
     def _group(self, ids: Sequence[Affine], live: Value) -> None:
         """`ids` count work-groups where they share placements, and else work-items."""
@@ -101,10 +113,7 @@ class Tiles:
                 rest, number = divmod(rest, ceil_div(tiling.items, tiling.abreast))
                 first[tiling.dim] = number * (tiling.serial * tiling.abreast)
         part = self.code.forms.named("part", first[Dim((plan.part,))]) if plan.part else Affine()
-        worker = Affine()
-        for axis in range(len(plan.grid))[::-1]:
-            worker = worker * plan.local_size[axis] + self.local_id(axis)
-        frame = Frame(first, first, part, worker)
+        frame = Frame(first, first, part, self._worker())
 
         @contextmanager
         def serially() -> Iterator[Sequence[Element]]:

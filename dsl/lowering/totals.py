@@ -46,8 +46,14 @@ class LoopEntry:
 
 class Total:
     def __init__(
-        self, evaluator: Evaluator, forms: Forms, node: ir.Reduce, sweeps: Sequence[SpanSchedule]
+        self,
+        evaluator: Evaluator,
+        forms: Forms,
+        node: ir.Reduce,
+        sweeps: Sequence[SpanSchedule],
+        on_unit: bool,
     ) -> None:
+        """A matrix unit adds the terms itself, and integers as integers."""
         self.node, self._evaluator, self._math = node, evaluator, evaluator.code.math
         self._true = evaluator.code.true
         self.identity = [evaluator.value(value, {}) for value in node.identity]
@@ -61,7 +67,7 @@ class Total:
         self.exact_terms = forms.exact_terms(found.product) if found and self._bounds[0] else 0
         fusable = found and (found.product.dtype == node.dtype or self.exact_terms)
         self._fused = found if found and fusable and found.product in evaluator.fused else None
-        self.exact_terms *= self._fused is not None
+        self.exact_terms *= self._fused is not None and not on_unit
         self._in_order = bool(found and found.bilinear) or self.exact_terms > 0
         self._whole = length <= (self.exact_terms or chain * self._in_order)
         floats = any(value.dtype in dtypes.FLOATS for value in node.values)

@@ -10,6 +10,7 @@ from tilecl.dsl.lowering.code import (
     Constant,
     Lanes,
     Memory,
+    Multiply,
     Pointer,
     Query,
     Read,
@@ -86,6 +87,8 @@ class Expressions:
                 return self._load(value)
             case Shuffle(stride):
                 return f"{self._library.shuffle()}({self.text(args[0])}, {stride})", _ATOM
+            case Multiply(unit):
+                return self._call(self._library.multiply(unit), *args)
             case Bits():
                 return self._call(f"as_{own}", *args)
             case Vector() if value.dtype == "bool":

@@ -5,6 +5,7 @@ from string import Template
 import numpy as np
 
 from tilecl.dsl import dtypes
+from tilecl.dsl.matrices import MatrixUnit
 from tilecl.dsl.opencl import cpu, division, ptx
 from tilecl.dsl.opencl.spelling import literal, mask_type, suffix, type_name
 from tilecl.dsl.target import Target
@@ -201,6 +202,10 @@ class FunctionLibrary:
     def shuffle(self) -> str:
         return self._add("shuffle", ptx.SHUFFLE, "uint32", 1)
 
+    def multiply(self, unit: MatrixUnit) -> str:
+        job, register = f"multiply_{unit.factors}", "f" if unit.sums in dtypes.FLOATS else "r"
+        return self._add(job, ptx.MULTIPLY, unit.sums, 4, form=unit.ptx, register=register)
+
     def load_within(self, dtype: str, width: int) -> str:
         """A vector load that reads nothing outside its buffer."""
         by_lane = self._add("load_lanes", _LOAD_LANES, dtype, width)
@@ -268,6 +273,14 @@ class FunctionLibrary:
                 N=suffix(width),
             )
         return name
+
+
+def matrix_probe(unit: MatrixUnit) -> str:
+    """A program that builds only where a matrix unit's instruction does."""
+    library, sums = FunctionLibrary(Target(ptx=True)), type_name(unit.sums, 4)
+    line = f"*c = {library.multiply(unit)}(a[0], a[1].lo, *c);"
+    kernel = f"__kernel void probe(__global uint4 *a, __global {sums} *c) {{ {line} }}"
+    return "\n".join([*library.source, kernel])
 
 
 def ptx_probe() -> str:

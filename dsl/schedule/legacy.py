@@ -17,7 +17,7 @@ _IGNORED = {
 }
 
 #: Knobs that a whole config of that time may lack, beside those of placements.
-_NEWER = ("copies", "order", "registers", "repeated")
+_NEWER = ("copies", "matrix", "order", "registers", "repeated")
 
 #: Where a config gave no depth.
 _DEPTH = 8
@@ -32,6 +32,7 @@ def translated(
     staged = [name for name, r in reuses.items() if TRIP in r.levels and not r.inner]
     if isinstance(staging, str) and staging in _IGNORED:
         del new["staging"]
+        new = dict.fromkeys(offered & {"matrix"}, NOWHERE) | new
         levels = _levels(staging, config, nest, reuses) or dict.fromkeys(
             staged if staging == "local" else (), TRIP
         )

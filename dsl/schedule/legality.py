@@ -33,7 +33,7 @@ class Refusal(IllegalConfig):
 def check_placements(plan: Plan, nest: Nest, placements: Mapping[str, Placement]) -> None:
     for name, placement in placements.items():
         if reason := _conflict(plan, nest, placement):
-            raise Refusal(f"{name} cannot be {placement.level!r}: {reason}", [name])
+            raise Refusal(f"{name} cannot be {placement.level!r}: {reason}", ["matrix", name])
 
 
 def _conflict(plan: Plan, nest: Nest, placement: Placement) -> str | None:
@@ -66,22 +66,26 @@ def check_limits(
     by_size = zip(plan.placements, places, strict=True)
     places = [name for _, name in sorted(by_size, key=lambda pair: -pair[0].size)]
     if (outputs := math.prod(tiling.size for tiling in plan.tilings)) > _OUTPUTS:
-        raise Refusal(f"{outputs} outputs for each work-item; the limit is {_OUTPUTS}", items)
+        raise Refusal(
+            f"{outputs} outputs for each work-item; the limit is {_OUTPUTS}", [*items, "matrix"]
+        )
     most = max((_LEAN_STATEMENTS if lean else _STATEMENTS)[target.cpu], 2 * nest.work.total())
     if (statements := resources.statements(plan, nest)) > most:
         raise Refusal(
             f"about {statements} statements once unrolled; the limit is {most}",
-            [*blamed, "unaligned", "borders", "copies", *places, "team"],
+            [*blamed, "unaligned", "borders", "copies", "matrix", *places, "team"],
         )
     if (needed := resources.local_bytes(plan, nest)) > target.local_bytes:
         serial = any(placement.grows_serially for placement in plan.placements)
         raise Refusal(
             f"{needed} bytes of local memory; the device has {target.local_bytes}",
-            ["copies", *["serial.count"] * serial, *blamed, "group", "team", *places],
+            ["copies", *["serial.count"] * serial, *blamed, "group", "team", "matrix", *places],
         )
     parts = math.prod(sweep.shares for sweep in plan.sweeps if sweep.parts > 1)
     groups = (*plan.groups[:-1], plan.groups[-1] * (parts if plan.shared else 1))
     if max(groups[1:], default=1) > target.max_groups:
-        raise Refusal(f"a grid of {groups} work-groups is too large", ["grid", "split", *places])
+        raise Refusal(
+            f"a grid of {groups} work-groups is too large", ["grid", "split", "matrix", *places]
+        )
     if groups[0] >= 1 << 31:
         raise Refusal(f"{groups[0]} work-groups are too many", ["team", *places, "serial.axis"])

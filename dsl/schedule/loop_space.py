@@ -12,9 +12,11 @@ import numpy as np
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.defaults import guesses
-from tilecl.dsl.schedule.knobs import Knob, knobs_of
+from tilecl.dsl.schedule.defaults.features import LoopFeatures
+from tilecl.dsl.schedule.knobs import NOWHERE, Knob, knobs_of
 from tilecl.dsl.schedule.legacy import translated
 from tilecl.dsl.schedule.legality import Refusal
+from tilecl.dsl.schedule.matrices import matrix_uses
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.planner import Planner
 from tilecl.dsl.schedule.reuse import reuses_of
@@ -40,11 +42,17 @@ class LoopSpace:
         self.reuses = reuses_of(self.nest, target)
         self.knobs = knobs_of(self.nest, target, self.reuses)
         self.knobs["repeated"] = Knob((STORED, RECOMPUTED)[: 1 + optional], STORED)
+        self.matrices = matrix_uses(self.nest, target, self.reuses)
+        self.knobs["matrix"] = Knob((NOWHERE, *self.matrices), NOWHERE)
         self.offered = {name: knob for name, knob in self.knobs.items() if len(knob.choices) > 1}
         self._rest: Config = {name: knob.rest for name, knob in self.knobs.items()}
 
     def planner(self, config: Config, lean: bool = False) -> Planner:
-        return Planner(self.nest, self.target, self.knobs, self.reuses, config, lean)
+        matrix = self.matrices.get(str(config["matrix"]))
+        return Planner(self.nest, self.target, self.knobs, self.reuses, matrix, config, lean)
+
+    def _wishes(self) -> Iterator[Config]:
+        return guesses(LoopFeatures(self.nest, self.target, self.reuses, self.matrices))
 
     def translated(self, config: Mapping[str, Any]) -> dict[str, Any]:
         return translated(config, self.nest, self.knobs, self.reuses)
@@ -52,7 +60,7 @@ class LoopSpace:
     @functools.cached_property
     def default(self) -> Config:
         """The first of the best guesses that builds quickly, or else the best, cut down."""
-        wishes = itertools.islice(guesses(self.nest, self.target, self.reuses), 2)
+        wishes = itertools.islice(self._wishes(), 2)
         configs = [self.fit(self._rest | self._snapped(wish)) for wish in wishes]
         lean = [self.fit(config, lean=True) for config in configs]
         return next((config for config in lean if config in configs), lean[0])
@@ -60,7 +68,7 @@ class LoopSpace:
     def guesses(self) -> Iterator[Config]:
         seen = [self.default]
         yield self.default
-        for wish in guesses(self.nest, self.target, self.reuses):
+        for wish in self._wishes():
             config = self.fit(self._rest | self._snapped(wish))
             if config not in seen:
                 seen.append(config)

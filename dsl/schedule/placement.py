@@ -101,8 +101,10 @@ class Placement:
     parts: tuple[Stored, ...]
     #: Two for a trip, of which one is filled while the other is read. Bins may have more.
     copies: int = 1
-    #: Whether work-items' accesses are spread over the banks of local memory.
-    banked: bool = False
+    #: Whether rows are padded, so that a column falls in different banks of local memory.
+    padded: bool = False
+    #: A side on which tiles take turns, and how many slots each takes at a time.
+    woven: tuple[int, int] | None = None
 
     @property
     def value(self) -> ir.Expr:
@@ -112,8 +114,7 @@ class Placement:
     def strides(self) -> tuple[int, ...]:
         """That of a whole copy, and then that of each side."""
         lengths = [side.length for side in self.sides]
-        if self.banked and len(lengths) > 1:
-            # Rows stay aligned, and a column falls in different banks.
+        if self.padded and len(lengths) > 1:
             lengths[-1] = ceil_div(lengths[-1], RUN) * RUN + RUN
         unit = ALIGNMENT // min(dtypes.SIZE[part.dtype] for part in self.parts)
         size = math.prod(lengths)

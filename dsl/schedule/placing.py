@@ -6,6 +6,8 @@ from dataclasses import replace
 
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import Access, volume
+from tilecl.dsl.compiled import ALIGNMENT
+from tilecl.dsl.matrices import PAIR
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.placement import RUN, Halo, Placement, Share, Side, Slots, Stored, Stretch
 from tilecl.dsl.schedule.plan import Plan
@@ -18,6 +20,8 @@ _UNROLLED = 16
 def place(nest: Nest, plan: Plan, reuse: Reuse, level: str, bins: int) -> Placement:
     """`bins` is the number of copies, if the candidate is a scatter's buffer."""
     sides = list(_sides(plan, reuse, level))
+    if plan.matrix and reuse.value in plan.matrix.narrow.values():
+        return _for_unit(nest, plan, reuse, sides)
     access = _largest_load(nest, reuse.value)
     contiguous = min(sides[::-1], key=lambda side: _stride(access, side), default=None)
     vector = _vector_side(plan, reuse, sides, contiguous)
@@ -30,10 +34,7 @@ def place(nest: Nest, plan: Plan, reuse: Reuse, level: str, bins: int) -> Placem
         shares[contiguous] = Share(run=run)
     # A work-item keeps to one step of a trip where it can: a step's indices change with each trip.
     trips = [side for side in sides if level == TRIP and isinstance(side, Stretch) and side.partial]
-    left = math.prod(plan.local_size)
-    for side in dict.fromkeys(filter(None, [*trips, contiguous, *sides[::-1]])):
-        shares[side] = replace(shares[side], workers=min(shares[side].rounds(side), left))
-        left //= shares[side].workers
+    _hand_out(plan, shares, [*trips, contiguous, *sides[::-1]])
     scattered = reuse.filling == "scattered"
     copies = bins if scattered else 2 if level == TRIP else 1
     room = max(_UNROLLED, math.prod(tiling.copies for tiling in plan.tilings)) // copies
@@ -41,6 +42,8 @@ def place(nest: Nest, plan: Plan, reuse: Reuse, level: str, bins: int) -> Placem
         looped = shares[side].rounds(side) > 1 and shares[side].copies(side) > room
         shares[side] = replace(shares[side], looped=looped)
         room = 0 if looped else room // shares[side].copies(side)
+    banked = plan.shared and not scattered and plan.lanes == 1
+    last = sides[-1] if banked and sides else None
     return Placement(
         reuse,
         level,
@@ -49,8 +52,39 @@ def place(nest: Nest, plan: Plan, reuse: Reuse, level: str, bins: int) -> Placem
         sides.index(contiguous) if contiguous else 0,
         tuple(_parts(nest, plan, reuse)),
         copies,
-        banked=plan.shared and not scattered and plan.lanes == 1,
+        padded=banked,
+        woven=(len(sides) - 1, math.gcd(last.tiling.size, RUN))
+        if isinstance(last, Slots)
+        else None,
     )
+
+
+def _for_unit(nest: Nest, plan: Plan, reuse: Reuse, sides: list[Side]) -> Placement:
+    """A matrix unit's factor has its terms side by side, and is turned in registers if need be."""
+    terms, (across,), (down,) = sides[0], *plan.grid[:2]
+    slots = next(side for side in sides if side.dim in (across.dim, down.dim))
+    sides = [*(side for side in sides if side not in (terms, slots)), slots, terms]
+    access, widest = _largest_load(nest, reuse.value), ALIGNMENT // dtypes.SIZE[reuse.value.dtype]
+    contiguous = min(terms, slots, key=lambda side: _stride(access, side))
+    run = math.gcd(_row_length(access, contiguous.dim), contiguous.length, widest) if access else 1
+    shares = dict.fromkeys(sides, Share()) | {terms: Share(run=RUN), contiguous: Share(run=run)}
+    # Neighbours write neighbouring terms, unless their loads are too narrow to be turned.
+    first = terms if run >= RUN else contiguous
+    _hand_out(plan, shares, [terms, slots])
+    parts = tuple(_parts(nest, plan, reuse))
+    woven = len(sides) - 2, PAIR if slots.dim == across.dim else 1
+    placement = Placement(
+        reuse, TRIP, tuple(sides), tuple(shares.values()), sides.index(first), parts
+    )
+    return replace(placement, copies=2, woven=woven)
+
+
+def _hand_out(plan: Plan, shares: dict[Side, Share], order: Sequence[Side | None]) -> None:
+    """Each side in turn takes as many of a work-group's work-items as it can use."""
+    left = math.prod(plan.local_size)
+    for side in dict.fromkeys(filter(None, order)):
+        shares[side] = replace(shares[side], workers=min(shares[side].rounds(side), left))
+        left //= shares[side].workers
 
 
 def _sides(plan: Plan, reuse: Reuse, level: str) -> Iterator[Side]:

@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.accesses import Access
+from tilecl.dsl.schedule.matrices import MatrixUse
 from tilecl.dsl.schedule.placement import Placement
 from tilecl.dsl.schedule.tiling import SpanSchedule, Tiling, ceil_div
 
@@ -51,6 +52,7 @@ class Plan:
     early_loads: bool = False
     #: Buffers whose wide accesses go past the cache, or are the first to leave it.
     streamed: frozenset[ir.Buffer] = frozenset()
+    matrix: MatrixUse | None = None
     #: The most registers for a work-item, where that is not left to the driver.
     registers: int | None = None
     #: What a work-item asks for once it has read its own row.

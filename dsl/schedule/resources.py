@@ -18,6 +18,12 @@ def statements(plan: Plan, nest: Nest) -> int:
     # Windows meet only where they are scalars, or whole vectors.
     block = {t.dim.axes[-1]: t.size for t in plan.tilings if t.lanes == 1}
     block |= {s.dim.axes[-1]: min(s.unroll, s.copies) for s in plan.sweeps if s.width == 1}
+    if plan.matrix:
+        # The portable form unpacks and converts each factor, in the loop and again after it.
+        each = 1 if plan.matrix.native else 8 * plan.matrix.unit.depth
+        copies |= {
+            s.dim: s.unroll // plan.matrix.unit.depth * each for s in plan.sweeps if s.staged
+        }
     count = round(
         sum(n * _repeats(d.axes, copies) * d.distinct(block) for d, n in nest.work.items())
     )

@@ -6,6 +6,7 @@ import functools
 import pyopencl as cl
 
 import tilecl as tl
+from tilecl.dsl.matrices import UNITS
 from tilecl.runtime.device import find
 from tilecl.runtime.drivers import families
 
@@ -29,5 +30,11 @@ def both_styles():
     """A device that gets a CPU's code, and one that gets a GPU's."""
     return (
         disguised(cpu=True, fast_local=False, vector_width=8, compute_units=2),
-        disguised(**GPU_FACTS, compute_units=4),
+        disguised(**GPU_FACTS, compute_units=4, matrix_units=()),
     )
+
+
+@functools.cache
+def with_matrix_units():
+    """A GPU that has every matrix unit. Where PTX does not build, their portable forms run."""
+    return disguised(**GPU_FACTS, compute_units=4, matrix_units=tuple(UNITS))

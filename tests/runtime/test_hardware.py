@@ -111,6 +111,12 @@ def test_an_h100_has_the_same_facts_as_its_shipped_record_which_lacks_them():
 
 def test_a_feature_needs_its_probe_to_build():
     assert [target(NVIDIA).ptx, target(NVIDIA, False).ptx, target(GPU).ptx] == [True, False, False]
+
+
+def test_each_matrix_unit_has_a_probe_of_its_own():
+    found = hardware.describe(NVIDIA, lambda source: ".s8." not in source).limits
+    assert found.matrix_units == ("mma.f16", "mma.u8")
+    assert target(GPU).matrix_units == ()
     driver = device.find()._driver
     assert hardware.builds(driver, "kernel void k() {}") and not hardware.builds(driver, "?")
 

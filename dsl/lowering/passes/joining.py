@@ -28,7 +28,8 @@ def join_accesses(code: Emitter, body: Block) -> None:
     values = list(all_values(body))
     chunks: dict[object, list[Value]] = {}
     for value in values:
-        if isinstance(value.op, Read) and (width := known_alignment(value.address)) > 1:
+        scalar = isinstance(value.op, Read) and not value.address.aligned
+        if scalar and (width := known_alignment(value.address)) > 1:
             key = (value.args[0], value.address.offset // width, value.args[2:])
             chunks.setdefault(key, []).append(value)
     for loads in chunks.values():

@@ -11,6 +11,7 @@ from tilecl.dsl.lowering.code import (
     Keep,
     Lanes,
     Let,
+    Multiply,
     Pointer,
     Read,
     Shuffle,
@@ -26,7 +27,7 @@ from tilecl.dsl.lowering.code import (
 _FREE = {Constant, Defined, Lanes, Bits}
 
 #: These always have a line of their own.
-_NAMED = {Read, Pointer, Shuffle}
+_NAMED = {Read, Pointer, Shuffle, Multiply}
 
 #: The most operations that are written as one expression.
 _EXPRESSION = 6

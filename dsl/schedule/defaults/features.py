@@ -10,6 +10,7 @@ from tilecl.dsl.analysis.accesses import Access, volume
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.schedule.collapse import Dim, Nest
 from tilecl.dsl.schedule.knobs import ITEMS, vector_axes
+from tilecl.dsl.schedule.matrices import MatrixUse
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.reuse import Filling, Reuse, operands_of, stored_order
 from tilecl.dsl.schedule.tiling import ceil_div
@@ -29,8 +30,15 @@ class Transpose:
 
 
 class LoopFeatures:
-    def __init__(self, nest: Nest, target: Target, reuses: Mapping[str, Reuse]) -> None:
+    def __init__(
+        self,
+        nest: Nest,
+        target: Target,
+        reuses: Mapping[str, Reuse],
+        matrices: Mapping[str, MatrixUse],
+    ) -> None:
         self.nest, self.target, self.reuses = nest, target, reuses
+        self.matrices = matrices
         self.operands = operands_of(nest, reuses)
         #: Whether it sums the products of two factors.
         self.bilinear = any(c and c.bilinear for c in map(contraction, nest.reductions))

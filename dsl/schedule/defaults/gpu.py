@@ -8,7 +8,7 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.defaults import irregular, staged
+from tilecl.dsl.schedule.defaults import irregular, matrices, staged
 from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
 from tilecl.dsl.schedule.knobs import is_long_row, powers_of_two
 from tilecl.dsl.schedule.plan import Config
@@ -34,6 +34,7 @@ _SPARE = 28
 def guesses(features: LoopFeatures) -> Iterator[Config]:
     nest, target = features.nest, features.target
     if features.operands and target.fast_local:
+        yield from matrices.guesses(features)
         yield from staged.products(features, features.operands)
     if features.transpose:
         yield from staged.transposes(features, features.transpose)

@@ -33,7 +33,7 @@ def transposes(features: LoopFeatures, found: Transpose) -> Iterator[Config]:
     turned = [config | {f"item.{found.down.name}": side}]
     placed: Config = {"collapse": "contiguous", **dict.fromkeys(found.loads, TILE)}
     blocks = ((4, 4, 16, 16), (1, 4, 32, 8)) if features.target.fast_local else ()
-    staged = [placed | _framed(found.across, found.down, block) for block in blocks]
+    staged = [placed | framed(found.across, found.down, block) for block in blocks]
     if min(features.layout.holding(axis).extent for axis in (found.across, found.down)) >= 8:
         yield from turned + staged if aligned else staged[::-1] + turned
 
@@ -49,13 +49,13 @@ def stencils(features: LoopFeatures) -> Iterator[Config]:
     last = [name for name in halos if values[name] not in beneath]
     for names in dict.fromkeys(map(tuple, (last, [n for n in halos if n not in last] or last))):
         placed: Config = {"collapse": "none", **features.unrolled, **dict.fromkeys(names, TILE)}
-        yield placed | _framed(axes[-1], axes[-2], (4, 4, 16, 8))
+        yield placed | framed(axes[-1], axes[-2], (4, 4, 16, 8))
 
 
-_Block = tuple[int, int, int, int]
+Block = tuple[int, int, int, int]
 
 
-def _framed(across: ir.Axis, down: ir.Axis, block: _Block) -> Config:
+def framed(across: ir.Axis, down: ir.Axis, block: Block) -> Config:
     wide, tall, columns, rows = block
     return {
         "group": columns * rows,
@@ -69,7 +69,7 @@ def _framed(across: ir.Axis, down: ir.Axis, block: _Block) -> Config:
 
 @dataclass(frozen=True)
 class _Product:
-    block: _Block
+    block: Block
     depth: int
     parts: int
 
@@ -92,7 +92,7 @@ def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
     splits = powers_of_two(_MOST_PARTS, least) if nest.splittable else (1,)
     # The largest blocks have no registers to spare for the loads of a deeper trip.
     whole = [
-        _Product(_shrunk(features, found, block), 8 if block[:2] == (8, 8) else 16, 1)
+        _Product(shrunk(features, found, block, _SUMS), 8 if block[:2] == (8, 8) else 16, 1)
         for block in _BLOCKS
     ]
     ranked = sorted((min((replace(p, parts=n) for n in splits), key=cost) for p in whole), key=cost)
@@ -100,13 +100,13 @@ def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
     placed: Config = {"collapse": "shared", **dict.fromkeys(found.columns + found.rows, TRIP)}
     for product in *ranked[:5], min(whole, key=cost), *other_depth:
         knobs: Config = {f"unroll.{nest.wide[-1].name}": product.depth, "split": product.parts}
-        yield placed | _framed(found.across, found.down, product.block) | knobs
+        yield placed | framed(found.across, found.down, product.block) | knobs
 
 
-def _shrunk(features: LoopFeatures, found: Operands, block: _Block) -> _Block:
+def shrunk(features: LoopFeatures, found: Operands, block: Block, sums: int) -> Block:
     """A block whose accumulators fit in registers. The side with more to load gives way."""
     across, down, columns, rows = block
-    while across * down * features.nest.sums > _SUMS and across * down > 1:
+    while across * down * features.nest.sums > sums and across * down > 1:
         if down == 1 or (across > 1 and across * len(found.columns) > down * len(found.rows)):
             across //= 2
         else:

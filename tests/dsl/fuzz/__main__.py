@@ -13,7 +13,7 @@ from tests.dsl.fuzz.choices import Choices, simpler
 from tests.dsl.fuzz.kernels import generate
 from tests.dsl.placements.__main__ import with_placements
 from tests.dsl.verifying import verified
-from tests.ops.devices import GPU_FACTS, both_styles, disguised
+from tests.ops.devices import GPU_FACTS, both_styles, disguised, with_matrix_units
 from tilecl.dsl.schedule import knobs, reuse
 
 
@@ -23,7 +23,8 @@ def devices():
     cpu, gpu = both_styles()
     small = disguised(**GPU_FACTS, max_group_size=16, local_bytes=1024)
     single = disguised(cpu=True, fast_local=False, max_group_size=1, vector_width=4)
-    return [*[("CPU", cpu), ("GPU", gpu)] * 4, ("one-item CPU", single), ("small GPU", small)]
+    plain = [("CPU", cpu), ("GPU", gpu), ("CPU", cpu), ("matrix GPU", with_matrix_units())]
+    return [*plain * 2, ("one-item CPU", single), ("small GPU", small)]
 
 
 def random_config(space, seed):

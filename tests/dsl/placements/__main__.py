@@ -10,10 +10,13 @@ import json
 import numpy as np
 
 import tilecl as tl
-from tests.dsl.placements.kernels import CASES
+from tests.dsl.placements.kernels import CASES, MATRIX_CASES
 from tests.dsl.verifying import verified
-from tests.ops.devices import both_styles
+from tests.ops.devices import both_styles, with_matrix_units
 from tilecl.dsl.schedule.space import plans
+
+#: The style after a CPU's and a GPU's.
+MATRIX = 2
 
 
 def with_placements(space, config, rng):
@@ -21,7 +24,7 @@ def with_placements(space, config, rng):
     config = dict(config)
     for name, choices in space.knobs.items():
         loop, _, knob = name.partition(".")
-        if knob.startswith("place") and rng.random() < 0.7:
+        if knob.startswith(("place", "matrix")) and rng.random() < 0.7:
             config[name] = str(rng.choice(choices[1:]))
             if rng.random() < 0.4 and (axes := space.knobs.get(f"{loop}.serial.axis")):
                 config[f"{loop}.serial.axis"] = str(rng.choice(axes[1:]))
@@ -36,7 +39,12 @@ def random_config(space, rng):
             config[name] = int(rng.choice([1, 1, 2, 3, 4]))
         elif name.endswith((".team", ".split")):
             config[name] = int(rng.choice([1, 1, 1, 2, 4]))
-    return space.fit(with_placements(space, config, rng))
+    config = with_placements(space, config, rng)
+    if units := space.knobs.get("loop0.matrix"):
+        depth = int(rng.choice([16, 32, 64]))
+        config |= {name: depth for name in config if ".unroll." in name}
+        config["loop0.matrix"] = units[1]
+    return space.fit(config)
 
 
 def kinds(plan):
@@ -45,6 +53,7 @@ def kinds(plan):
         "halo" if "Halo" in repr(p.sides) else p.reuse.filling.replace("ahead", p.level)
         for p in plan.placements
     }
+    placed |= {"matrix"} if plan.matrix else set()
     others = {"team": plan.team > 1, "split": plan.part, "serial": plan.serial_steps > 1}
     beside = placed | {name for name in others if others[name]}
     return placed | {"+".join(sorted(p)) for p in itertools.product(placed, beside) if p[0] != p[1]}
@@ -53,11 +62,12 @@ def kinds(plan):
 def attempt(seed, style=None):
     """Gives the kinds that it ran, and raises if a result is wrong."""
     rng = np.random.default_rng(seed)
-    name, (kernel, specs) = list(CASES.items())[seed % len(CASES)]
+    cases = list((MATRIX_CASES if style == MATRIX else CASES).items())
+    name, (kernel, specs) = cases[seed % len(cases)]
     arrays = [rng.integers(-4, 5, shape).astype(dtype) for dtype, shape in specs]
     if style is None:
         style = seed // len(CASES) % 2
-    with tl.use(both_styles()[style]), verified():
+    with tl.use((*both_styles(), with_matrix_units())[style]), verified():
         tensors = [tl.tensor(array) for array in arrays]
         space = kernel.workload(*tensors).space
         config = random_config(space, rng)
@@ -79,7 +89,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--style", type=int, help="0 for a CPU's code, and 1 for a GPU's")
+    parser.add_argument("--style", type=int, help="0 for a CPU, 1 for a GPU, 2 for matrix units")
     options = parser.parse_args()
     seeds = range(options.first, options.first + options.count)
     print(json.dumps(sorted(set().union(*(attempt(seed, options.style) for seed in seeds)))))

@@ -142,3 +142,13 @@ CASES = {
     "histograms": (histograms, [("int8", (13, 45)), ("float32", (45,))]),
     "clustered": (clustered, [("float32", (17, 12)), ("float32", (9, 12))]),
 }
+
+#: Those that a matrix unit can take.
+MATRIX_CASES = {
+    "product": CASES["product"],
+    "int8 product": CASES["int8 product"],
+    "uint8 product": (product, [("uint8", (1, 9, 96)), ("uint8", (96, 16))]),
+    "gated": (gated, [("float16", (19, 70)), ("float16", (70, 38)), ("float32", (19,))]),
+    "accumulated": (accumulated, [("float16", s) for s in ((24, 32), (24, 64), (64, 32))]),
+    "convolved": (convolved, [("float16", (5, 9, 11)), ("float16", (5, 5, 3, 3))]),
+}

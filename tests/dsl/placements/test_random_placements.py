@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.dsl.placements.__main__ import attempt
-from tests.dsl.placements.kernels import CASES
+from tests.dsl.placements.__main__ import MATRIX, attempt
+from tests.dsl.placements.kernels import CASES, MATRIX_CASES
 from tests.needs import program
 
 #: What the seeds below must come to. Strips need a core to themselves, and so have no team.
@@ -25,6 +25,11 @@ COMBINATIONS = {
 @pytest.mark.parametrize("seed", range(4 * len(CASES)))
 def test_against_the_interpreter(seed):
     attempt(seed)
+
+
+@pytest.mark.parametrize("seed", range(2 * len(MATRIX_CASES)))
+def test_on_a_matrix_unit(seed):
+    assert "matrix" in attempt(seed, MATRIX)
 
 
 def under_oclgrind(check, count, *arguments):
@@ -55,3 +60,9 @@ def test_no_box_is_read_before_it_is_filled():
     # This check loses track of lanes in a swizzle, of which a CPU's vector code is full.
     ran = under_oclgrind("--uninitialized", 4 * len(CASES), "--style", "1")
     assert {"trip", "tile", "group", "halo", "passing", "scattered"} <= ran
+
+
+@pytest.mark.usefixtures("own_binaries")
+def test_no_fragment_has_a_stray_access_or_a_race():
+    ran = under_oclgrind("--data-races", 2 * len(MATRIX_CASES), "--style", str(MATRIX))
+    assert {"matrix", "matrix+split", "matrix+serial"} <= ran

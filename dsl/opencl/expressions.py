@@ -53,7 +53,8 @@ class Expressions:
 
     def rounded(self, value: Value) -> str:
         """For a variable, whose later uses cannot tell that it holds a product."""
-        if self._library.ptx and value.computes("mul") and value.dtype in dtypes.FLOATS:
+        product = value.computes("mul") and value.dtype in dtypes.FLOATS
+        if self._library.ptx and product and value.width == 1:
             return self._call(self._library.unfused("mul", value.dtype), *value.args)[0]
         return self.text(value)
 
@@ -163,7 +164,8 @@ class Expressions:
 
     def _float(self, op: str, value: Value) -> tuple[str, int]:
         args, library = value.args, self._library
-        if op in ("add", "sub") and library.ptx and any(map(_may_be_product, args)):
+        fusable = op in ("add", "sub") and any(map(_may_be_product, args))
+        if fusable and library.ptx and value.width == 1:
             return self._call(library.unfused(op, value.dtype), *args)
         if op in ("div", "sqrt") and (exact := library.exact(op, value.dtype, value.width)):
             return self._call(exact, *args)

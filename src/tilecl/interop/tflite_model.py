@@ -10,7 +10,7 @@ import numpy as np
 import tilecl as tl
 from tilecl.interop.layers import Model, Skipped
 from tilecl.interop.tflite_graph import flatbuffer, operators, shapes
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor
+from tilecl.interop.tflite_graph.flatbuffer import Tensor
 from tilecl.interop.tflite_graph.operators.calls import OpCall
 
 
@@ -48,11 +48,11 @@ def read(path: Path, dims: Mapping[str, int] | None = None) -> Model:
     return replace(Model.of(workloads, skipped, open_extents), notes=notes)
 
 
-def _dimension(x: ModelTensor, axis: int) -> str:
+def _dimension(x: Tensor, axis: int) -> str:
     return f"{x.name}[{axis}]"
 
 
-def _fed(x: ModelTensor, dims: Mapping[str, int]) -> ModelTensor:
+def _fed(x: Tensor, dims: Mapping[str, int]) -> Tensor:
     """An input or a constant. As in LiteRT, an open extent that is not set is the stored one."""
     shape = [
         dims.get(_dimension(x, axis), n) if x.fed and axis in x.free else n
@@ -61,7 +61,7 @@ def _fed(x: ModelTensor, dims: Mapping[str, int]) -> ModelTensor:
     return replace(x, shape=tuple(shape), free=())
 
 
-def _result(call: OpCall, y: ModelTensor) -> ModelTensor:
+def _result(call: OpCall, y: Tensor) -> Tensor:
     """A layer's output, with its values if it is a few integers that follow from constants."""
     assert call.shape is not None
     small = np.dtype(y.dtype).kind == "i" and math.prod(call.shape) <= shapes.LARGEST_HINT

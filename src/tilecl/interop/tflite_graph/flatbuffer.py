@@ -32,7 +32,7 @@ LEAST_SCALE = float(np.finfo("float32").smallest_subnormal)
 
 
 @dataclass(frozen=True, eq=False)
-class ModelTensor:
+class Tensor:
     """Serves as a tensor in `workload`. `fault` says why tilecl cannot hold it, if it cannot."""
 
     index: int
@@ -62,8 +62,8 @@ class Node:
     """An absent optional input is None."""
 
     operator: str
-    inputs: tuple[ModelTensor | None, ...]
-    outputs: tuple[ModelTensor, ...]
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
     options: Options
 
 
@@ -109,7 +109,7 @@ def _operator(code: Any) -> str:
     return _OPERATORS.get(number, f"builtin {number}")
 
 
-def _tensor(index: int, tensor: Any, buffers: list[NDArray[np.uint8]]) -> ModelTensor:
+def _tensor(index: int, tensor: Any, buffers: list[NDArray[np.uint8]]) -> Tensor:
     name = (tensor.Name() or b"").decode(errors="replace")
     shape = tuple(_each(tensor, "Shape"))
     dtype = _TYPES.get(tensor.Type(), f"type {tensor.Type()}").lower()
@@ -137,7 +137,7 @@ def _tensor(index: int, tensor: Any, buffers: list[NDArray[np.uint8]]) -> ModelT
                 fault = f"the quantization of {name!r} is invalid: {error}"
     signature = _each(tensor, "ShapeSignature")[: len(shape)]
     free = tuple(axis for axis, extent in enumerate(signature) if extent < 0)
-    return ModelTensor(index, name, shape, dtype, quant, data, fault, free)
+    return Tensor(index, name, shape, dtype, quant, data, fault, free)
 
 
 def _unpacked(pairs: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -153,7 +153,7 @@ def _quant(scales: list[float], zeros: list[int], axis: int) -> tl.Quant:
     return tl.Quant(scales, zeros[0] if len(set(zeros)) == 1 else zeros, axis)
 
 
-def _node(node: Any, operators: list[str], tensors: list[ModelTensor]) -> Node:
+def _node(node: Any, operators: list[str], tensors: list[Tensor]) -> Node:
     inputs = tuple(None if index < 0 else tensors[index] for index in _each(node, "Inputs"))
     outputs = tuple(tensors[index] for index in _each(node, "Outputs"))
     return Node(operators[node.OpcodeIndex()], inputs, outputs, _options(node))

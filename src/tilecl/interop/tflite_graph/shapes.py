@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import tilecl as tl
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Node
+from tilecl.interop.tflite_graph.flatbuffer import Node, Tensor
 from tilecl.interop.tflite_graph.operators import MISFITS
 from tilecl.interop.tflite_graph.operators.calls import known, number
 
@@ -33,7 +33,7 @@ _REBATCHING = frozenset(
 _ON_INTEGERS: dict[str, Any] = {"CAST": np.copy, "FLOOR_DIV": np.floor_divide, "FLOOR_MOD": np.mod}
 
 
-def outputs(node: Node, stored: Node) -> list[ModelTensor]:
+def outputs(node: Node, stored: Node) -> list[Tensor]:
     """The outputs of `node`, whose inputs have their real shapes. `stored` is the file's node.
 
     One whose shape cannot be told has a `fault`, and its `free` axes stay.
@@ -50,7 +50,7 @@ def outputs(node: Node, stored: Node) -> list[ModelTensor]:
     return [_stated(y, batches) for y in node.outputs]
 
 
-def _stated(y: ModelTensor, batches: set[int]) -> ModelTensor:
+def _stated(y: Tensor, batches: set[int]) -> Tensor:
     """The file's shape, where an open first axis is the inputs' batch."""
     if y.free == (0,) and len(batches) == 1:
         return settled(y, (*batches, *y.shape[1:]))
@@ -58,12 +58,12 @@ def _stated(y: ModelTensor, batches: set[int]) -> ModelTensor:
     return replace(y, fault=y.fault or fault) if y.free else y
 
 
-def settled(tensor: ModelTensor, shape: tuple[int, ...], data: Any = None) -> ModelTensor:
+def settled(tensor: Tensor, shape: tuple[int, ...], data: Any = None) -> Tensor:
     data = None if data is None else np.asarray(data).astype(tensor.dtype).reshape(shape)
     return replace(tensor, shape=tuple(map(int, shape)), data=data, free=())
 
 
-def _worked_out(node: Node, inputs: list[ModelTensor]) -> list[tuple[tuple[int, ...], Any]]:
+def _worked_out(node: Node, inputs: list[Tensor]) -> list[tuple[tuple[int, ...], Any]]:
     """The shape of each output, and its values if they follow from constants and shapes."""
     x, options = inputs[0], node.options
     values: Any = [each.data for each in inputs]
@@ -102,12 +102,12 @@ def _worked_out(node: Node, inputs: list[ModelTensor]) -> list[tuple[tuple[int, 
     return []
 
 
-def _hollow(x: ModelTensor) -> Any:
+def _hollow(x: Tensor) -> Any:
     """An array of x's shape that takes no memory."""
     return np.broadcast_to(False, x.shape)
 
 
-def _reshaped(node: Node, inputs: list[ModelTensor]) -> tuple[int, ...]:
+def _reshaped(node: Node, inputs: list[Tensor]) -> tuple[int, ...]:
     if inputs[1:] and len(inputs[1].shape) == 1:
         shape = known(inputs[1])
     else:

@@ -8,7 +8,7 @@ import numpy as np
 import tflite
 
 import tilecl as tl
-from tilecl.interop.tflite_graph.flatbuffer import LEAST_SCALE, ModelTensor, Options, names_of
+from tilecl.interop.tflite_graph.flatbuffer import LEAST_SCALE, Options, Tensor, names_of
 from tilecl.ops._activation import Bounds, read_activation
 
 _ACTIVATIONS = {"NONE": None, "RELU": "relu", "RELU_N1_TO_1": "relu1", "RELU6": "relu6"}
@@ -25,10 +25,10 @@ class OpCall:
     shape: tuple[int, ...] | None = None
 
     @property
-    def tensors(self) -> list[ModelTensor]:
+    def tensors(self) -> list[Tensor]:
         """What the workload takes, in order."""
         flat = (each for arg in self.args for each in (arg if isinstance(arg, list) else [arg]))
-        return [each for each in flat if isinstance(each, ModelTensor)]
+        return [each for each in flat if isinstance(each, Tensor)]
 
     def workload(self) -> tl.Workload:
         workload: tl.Workload = self.op.workload(*self.args, **self.options)
@@ -43,13 +43,13 @@ def call(op: Any, *args: Any, **options: Any) -> OpCall:
     return OpCall(op, args, options)
 
 
-def known(tensor: ModelTensor) -> Any:
+def known(tensor: Tensor) -> Any:
     if tensor.data is None:
         raise tl.ArgumentError(f"the contents of {tensor.name!r} are known only at run time")
     return tensor.data.tolist()
 
 
-def number(tensor: ModelTensor) -> Any:
+def number(tensor: Tensor) -> Any:
     """A constant of one element, of any rank."""
     return np.ravel(known(tensor)).item()
 
@@ -62,31 +62,31 @@ def activation(options: Options) -> str | None:
     return _ACTIVATIONS[name]
 
 
-def bounds(options: Options, y: ModelTensor) -> Bounds:
+def bounds(options: Options, y: Tensor) -> Bounds:
     """The stored values to which the node's activation clamps `y`."""
     return read_activation(activation(options), np.dtype(y.dtype), y.quant if coded(y) else None)
 
 
-def coded(tensor: ModelTensor) -> bool:
+def coded(tensor: Tensor) -> bool:
     """Whether LiteRT computes on what its values stand for. Wider integers count as plain."""
     return tensor.quant is not None and np.dtype(tensor.dtype).itemsize < 4
 
 
-def plain(tensor: ModelTensor) -> ModelTensor:
+def plain(tensor: Tensor) -> Tensor:
     return replace(tensor, quant=None)
 
 
-def scaled(tensor: ModelTensor) -> ModelTensor:
+def scaled(tensor: Tensor) -> Tensor:
     """An operand that must hold codes. With no scale, or one of 0, they all stand for 0."""
     integer = np.dtype(tensor.dtype).kind in "iu"
     return replace(tensor, quant=tl.Quant(LEAST_SCALE)) if integer and not tensor.quant else tensor
 
 
-def relabelled(x: ModelTensor, y: ModelTensor) -> ModelTensor:
+def relabelled(x: Tensor, y: Tensor) -> Tensor:
     """`x` for an operator that passes codes on as they are, whatever `y` says they stand for."""
     return replace(x, quant=y.quant)
 
 
-def floats(tensor: ModelTensor) -> ModelTensor:
+def floats(tensor: Tensor) -> Tensor:
     """A stand-in with which an op checks the shapes for a kernel of other types."""
     return replace(tensor, dtype="float32", quant=None)

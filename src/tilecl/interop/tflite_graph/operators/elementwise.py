@@ -8,7 +8,7 @@ import numpy as np
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
 from tilecl.interop.tflite_graph.operators import codes, tables
 from tilecl.interop.tflite_graph.operators.calls import (
     Lowering,
@@ -83,7 +83,7 @@ def _binary(name: str, quantized: bool) -> tl.Kernel:
 
 
 def _arithmetic(op: Any) -> Lowering:
-    def lower(options: Options, y: ModelTensor, a: ModelTensor, b: ModelTensor) -> OpCall:
+    def lower(options: Options, y: Tensor, a: Tensor, b: Tensor) -> OpCall:
         ops.add.infer(floats(a), floats(b))
         truncates = op is ops.divide and np.dtype(y.dtype).kind != "f"
         if a.dtype != b.dtype or not (truncates or y.quant or a.quant or b.quant):
@@ -124,7 +124,7 @@ def _tabulated(op: Any) -> tl.Kernel:
 
 
 def _unary(op: Any, *args: str) -> Lowering:
-    def lower(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+    def lower(options: Options, y: Tensor, x: Tensor) -> OpCall:
         if not (coded(x) and coded(y)):
             return call(op, x, *args)
         if op in (ops.abs, ops.relu, ops.relu6):
@@ -134,7 +134,7 @@ def _unary(op: Any, *args: str) -> Lowering:
     return lower
 
 
-def _gelu(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+def _gelu(options: Options, y: Tensor, x: Tensor) -> OpCall:
     return _unary(ops.gelu, "tanh" if options.Approximate else "none")(options, y, x)
 
 
@@ -146,7 +146,7 @@ def _convert(x: tl.View, quant: tl.Quant | None, dtype: np.dtype[Any]) -> tl.Vie
     return y
 
 
-def _quantize(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+def _quantize(options: Options, y: Tensor, x: Tensor) -> OpCall:
     if not y.quant:
         raise tl.ArgumentError("its output has no quantization")
     if np.dtype(x.dtype).kind == "f":
@@ -162,7 +162,7 @@ def _widen(x: tl.View) -> tl.View:
     return y
 
 
-def _dequantize(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+def _dequantize(options: Options, y: Tensor, x: Tensor) -> OpCall:
     return call(_widen, x) if x.dtype == "float16" else call(ops.dequantize, scaled(x))
 
 

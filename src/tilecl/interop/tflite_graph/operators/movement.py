@@ -5,7 +5,7 @@ import tflite
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options, names_of
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor, names_of
 from tilecl.interop.tflite_graph.operators.calls import (
     Lowering,
     OpCall,
@@ -20,14 +20,12 @@ from tilecl.interop.tflite_graph.operators.tables import nearest_codes
 from tilecl.ops._indexing import replaced
 
 
-def _passed_on(x: ModelTensor, y: ModelTensor) -> ModelTensor:
+def _passed_on(x: Tensor, y: Tensor) -> Tensor:
     """For an op that carries a scale for each channel along by itself."""
     return x if y.quant and y.quant.axis is not None else relabelled(x, y)
 
 
-def _strided_slice(
-    options: Options, y: ModelTensor, x: ModelTensor, *limits: ModelTensor
-) -> OpCall:
+def _strided_slice(options: Options, y: Tensor, x: Tensor, *limits: Tensor) -> OpCall:
     begin, end, strides = map(known, limits)
     return call(
         ops.strided_slice,
@@ -44,7 +42,7 @@ def _strided_slice(
 
 
 def _ends(
-    options: Options, x: ModelTensor, begin: list[int], lengths: list[int], strides: list[int]
+    options: Options, x: Tensor, begin: list[int], lengths: list[int], strides: list[int]
 ) -> list[int]:
     """Ends that are given from each slice's first cell, once that is masked and clamped."""
     ends, entries = list(lengths), range(len(begin))
@@ -59,9 +57,7 @@ def _ends(
     return ends
 
 
-def _slice(
-    options: Options, y: ModelTensor, x: ModelTensor, begin: ModelTensor, size: ModelTensor
-) -> OpCall:
+def _slice(options: Options, y: Tensor, x: Tensor, begin: Tensor, size: Tensor) -> OpCall:
     sizes = y.shape if size.data is None and not y.free else known(size)
     axes = zip(known(begin), sizes, x.shape, strict=True)
     end = [extent if n == -1 else start + n for start, n, extent in axes]
@@ -70,16 +66,16 @@ def _slice(
 
 def _pad(
     options: Options,
-    y: ModelTensor,
-    x: ModelTensor,
-    widths: ModelTensor,
-    value: ModelTensor | None = None,
+    y: Tensor,
+    x: Tensor,
+    widths: Tensor,
+    value: Tensor | None = None,
 ) -> OpCall:
     fill = number(value) if value else None
     return call(ops.pad, relabelled(x, y), known(widths), constant_values=fill)
 
 
-def _mirror_pad(options: Options, y: ModelTensor, x: ModelTensor, widths: ModelTensor) -> OpCall:
+def _mirror_pad(options: Options, y: Tensor, x: Tensor, widths: Tensor) -> OpCall:
     mode = names_of(tflite.MirrorPadMode)[options.Mode].lower()
     return call(ops.pad, relabelled(x, y), known(widths), mode)
 
@@ -99,7 +95,7 @@ def _rescaled_concatenation(tensors: tuple[tl.View, ...], axis: int, quant: tl.Q
     return y
 
 
-def _concatenation(options: Options, y: ModelTensor, *parts: ModelTensor) -> OpCall:
+def _concatenation(options: Options, y: Tensor, *parts: Tensor) -> OpCall:
     if activation(options):
         raise tl.ArgumentError("tilecl cannot fuse an activation into a concatenation")
     copy = call(ops.concatenate, [relabelled(x, y) for x in parts], options.Axis)
@@ -120,7 +116,7 @@ def _batched_take(x: tl.View, indices: tl.View, axis: int, batch: int) -> tl.Vie
     return y
 
 
-def _gather(options: Options, y: ModelTensor, x: ModelTensor, indices: ModelTensor) -> OpCall:
+def _gather(options: Options, y: Tensor, x: Tensor, indices: Tensor) -> OpCall:
     x, indices = relabelled(x, y), plain(indices)
     batch = options.BatchDims + len(indices.shape) * (options.BatchDims < 0)
     if batch == 0:

@@ -11,7 +11,7 @@ import numpy as np
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
 from tilecl.interop.tflite_graph.operators import codes
 from tilecl.interop.tflite_graph.operators.calls import (
     Lowering,
@@ -143,10 +143,10 @@ def _hybrid_dot(values: tl.Tile, gains: tl.Tile, over: Any, n: int) -> tl.Tile:
 def _convolve(
     op: Any,
     options: Options,
-    y: ModelTensor,
-    x: ModelTensor,
-    w: ModelTensor,
-    bias: ModelTensor | None,
+    y: Tensor,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None,
     **arguments: Any,
 ) -> OpCall:
     w, order = scaled(w), _ORDERS[op]
@@ -176,9 +176,7 @@ def _convolve(
 
 
 def _convolution(op: Any) -> Lowering:
-    def lower(
-        options: Options, y: ModelTensor, x: ModelTensor, w: ModelTensor, bias: Any = None
-    ) -> OpCall:
+    def lower(options: Options, y: Tensor, x: Tensor, w: Tensor, bias: Any = None) -> OpCall:
         groups = {"groups": x.shape[3] // w.shape[3]} if op is ops.conv2d else {}
         dilation = (options.DilationHFactor, options.DilationWFactor)
         window = {"dilation": dilation, **sliding(options), **groups}
@@ -189,10 +187,10 @@ def _convolution(op: Any) -> Lowering:
 
 def _fully_connected(
     options: Options,
-    y: ModelTensor,
-    x: ModelTensor,
-    w: ModelTensor,
-    bias: ModelTensor | None = None,
+    y: Tensor,
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
 ) -> OpCall:
     """A 1x1 convolution, which has the bias and the quantization that `matmul` lacks."""
     if options.WeightsFormat:
@@ -252,7 +250,7 @@ def _quantized_matmul(
     return y
 
 
-def _batch_matmul(options: Options, y: ModelTensor, a: ModelTensor, b: ModelTensor) -> OpCall:
+def _batch_matmul(options: Options, y: Tensor, a: Tensor, b: Tensor) -> OpCall:
     adjoint = bool(options.AdjX), bool(options.AdjY)
     if a.dtype == b.dtype == y.dtype and not y.quant:
         if any(adjoint):

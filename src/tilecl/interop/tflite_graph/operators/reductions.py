@@ -7,7 +7,7 @@ import numpy as np
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
 from tilecl.interop.tflite_graph.operators import codes
 from tilecl.interop.tflite_graph.operators.calls import (
     Lowering,
@@ -58,7 +58,7 @@ def _integer_reduction(name: str, dtype: str) -> tl.Kernel:
     return kernel
 
 
-def _reduce(op: Any, y: ModelTensor, x: ModelTensor, axis: Any, keepdims: bool) -> OpCall:
+def _reduce(op: Any, y: Tensor, x: Tensor, axis: Any, keepdims: bool) -> OpCall:
     """The op if it gives the file's type, and else the kernel."""
     finds = op in (ops.argmax, ops.argmin)
     x = x if finds or (coded(x) and coded(y)) else plain(x)
@@ -69,7 +69,7 @@ def _reduce(op: Any, y: ModelTensor, x: ModelTensor, axis: Any, keepdims: bool) 
 
 
 def _reduction(op: Any) -> Lowering:
-    def lower(options: Options, y: ModelTensor, x: ModelTensor, axes: ModelTensor) -> OpCall:
+    def lower(options: Options, y: Tensor, x: Tensor, axes: Tensor) -> OpCall:
         # LiteRT lets a scalar name any axis.
         axis = known(axes) if x.shape else ()
         axis, keepdims = np.ravel(axis) if np.ndim(axis) > 1 else axis, bool(options.KeepDims)
@@ -95,7 +95,7 @@ def _directed_cumsum(x: tl.View, axis: int, exclusive: bool, reverse: bool) -> t
     return y
 
 
-def _cumsum(options: Options, y: ModelTensor, x: ModelTensor, axis: ModelTensor) -> OpCall:
+def _cumsum(options: Options, y: Tensor, x: Tensor, axis: Tensor) -> OpCall:
     if not (options.Exclusive or options.Reverse or y.quant):
         return call(ops.cumsum, plain(x), number(axis), dtype=y.dtype)
     ops.cumsum.infer(plain(x), number(axis))
@@ -118,7 +118,7 @@ def _scaled_softmax(
 
 
 def _softmax(op: Any) -> Lowering:
-    def lower(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+    def lower(options: Options, y: Tensor, x: Tensor) -> OpCall:
         beta = float(options.Beta) if op is ops.softmax else 1.0
         if beta == 1 and not x.quant:
             return call(op, x)

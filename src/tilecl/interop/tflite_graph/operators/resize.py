@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 import tilecl as tl
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
 from tilecl.interop.tflite_graph.operators.calls import Lowering, OpCall, call, known, relabelled
 
 #: Signed codes are weighed in steps of 2**-10.
@@ -64,21 +64,21 @@ def _bilinear(x: tl.View, size: tuple[int, int], aligned: bool, centred: bool) -
     return y
 
 
-def _size(y: ModelTensor, x: ModelTensor, size: ModelTensor) -> tuple[int, ...]:
+def _size(y: Tensor, x: Tensor, size: Tensor) -> tuple[int, ...]:
     fixed = size.data is None and not {1, 2} & {*y.free}
     extents = y.shape[1:3] if fixed else tuple(np.ravel(known(size)).tolist())
     ops.resize.infer(relabelled(x, y), extents, layout="NHWC")
     return extents
 
 
-def _resize_bilinear(options: Options, y: ModelTensor, x: ModelTensor, size: ModelTensor) -> OpCall:
+def _resize_bilinear(options: Options, y: Tensor, x: Tensor, size: Tensor) -> OpCall:
     aligned, centred = bool(options.AlignCorners), bool(options.HalfPixelCenters)
     if aligned != centred and np.dtype(x.dtype).kind == "f":
         return call(ops.resize, x, _size(y, x, size), "bilinear", aligned, "NHWC")
     return call(_bilinear, relabelled(x, y), _size(y, x, size), aligned, centred)
 
 
-def _resize_nearest(options: Options, y: ModelTensor, x: ModelTensor, size: ModelTensor) -> OpCall:
+def _resize_nearest(options: Options, y: Tensor, x: Tensor, size: Tensor) -> OpCall:
     x, centred = relabelled(x, y), bool(options.HalfPixelCenters)
     if options.AlignCorners:
         return call(_aligned_nearest, x, _size(y, x, size), centred)

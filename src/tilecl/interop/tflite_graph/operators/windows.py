@@ -5,7 +5,7 @@ from typing import Any
 import tflite
 
 from tilecl import ops
-from tilecl.interop.tflite_graph.flatbuffer import ModelTensor, Options
+from tilecl.interop.tflite_graph.flatbuffer import Options, Tensor
 from tilecl.interop.tflite_graph.operators.calls import (
     Lowering,
     OpCall,
@@ -31,7 +31,7 @@ def _pool(op: Any) -> Lowering:
     )
 
 
-def _lrn(options: Options, y: ModelTensor, x: ModelTensor) -> OpCall:
+def _lrn(options: Options, y: Tensor, x: Tensor) -> OpCall:
     constants = {"alpha": options.Alpha, "beta": options.Beta, "bias": options.Bias}
     size = 2 * options.Radius + 1
     return call(ops.local_response_norm, x, size, scaled=False, axis=-1, **constants)

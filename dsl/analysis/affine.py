@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -225,6 +225,14 @@ def tightened(form: Affine) -> Affine:
             if other.high - other.low < form.high - form.low:
                 return tightened(other)
     return form
+
+
+def least(forms: Iterable[Affine]) -> list[Affine]:
+    """The forms, but of those that differ only by a constant, just the least."""
+    constants: dict[Affine, int] = {}
+    for form in forms:
+        constants[form.symbolic] = min(constants.get(form.symbolic, form.constant), form.constant)
+    return [symbolic + constant for symbolic, constant in constants.items()]
 
 
 def minimum(left: Affine, right: Affine | int) -> Affine:

@@ -10,7 +10,15 @@ from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.code import Memory, Value
 from tilecl.dsl.lowering.emitter import Emitter
-from tilecl.dsl.lowering.points import Element, Point, crossed, inwards, point_at, start_of
+from tilecl.dsl.lowering.points import (
+    Element,
+    Point,
+    crossed,
+    inwards,
+    point_at,
+    start_of,
+    units_of,
+)
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.placement import Halo, Placement, Share, Side, Slots, Stretch
 
@@ -122,10 +130,9 @@ class Box:
         for number in order[:-1]:
             rest, places[number] = divmod(rest, shares[number].workers)
         places |= dict.fromkeys(order[-1:], rest)
-        units: Point = {axis: Affine() for axis in placement.value.axes if axis.extent == 1}
         busy = code.forms.below(self._frame.worker, prod(share.workers for share in shares))
         with ExitStack() as loops:
-            factors = [[Element(units, busy)]]
+            factors = [[Element(units_of(placement.value.axes), busy)]]
             for number, (side, share) in enumerate(zip(sides, shares, strict=True)):
                 rounds = list(map(Affine, range(1 if share.looped else share.rounds(side))))
                 if share.looped:

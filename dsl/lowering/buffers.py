@@ -6,11 +6,10 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from tilecl.dsl import ir
-from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.boxes import Box, Frame
 from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator
-from tilecl.dsl.lowering.points import Element, Point, crossed
+from tilecl.dsl.lowering.points import Element, Point, crossed, units_of
 from tilecl.dsl.schedule.placement import Placement
 from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.schedule.reuse import TRIP
@@ -74,7 +73,7 @@ class Buffers:
 
     def _fetch(self, boxes: Sequence[Box], elements: list[Element], prepare: Prepare) -> Fetched:
         values = [box.placement.value for box in boxes]
-        units: Point = {a: Affine() for value in values for a in value.axes if a.extent == 1}
+        units = units_of(axis for value in values for axis in value.axes)
         points = [units | element.point for element in elements]
         prepare(values, points)
         return [

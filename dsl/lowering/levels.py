@@ -32,6 +32,7 @@ class Levels:
 
     @contextmanager
     def group(self, frame: Frame, serially: Serially) -> Iterator[None]:
+        """Around all the tiles of a work-group."""
         buffers, reducer = self._buffers, self._reducer(frame, self._plan.sweeps)
         together: dict[frozenset[ir.Axis], list[Placement]] = {}
         for placement in buffers.filled("accumulated"):
@@ -47,11 +48,13 @@ class Levels:
             yield
 
     def tile(self, frame: Frame) -> AbstractContextManager[None]:
+        """Around each serial step."""
         return self._buffers.ahead(TILE, frame, self._reducer(frame, self._plan.sweeps).prepare)
 
     def body(
         self, frame: Frame, outputs: Sequence[Element], sweeps: Sequence[SpanSchedule]
     ) -> None:
+        """Writes the code for some outputs, given how to sweep each span."""
         for strip in self._strips:
             strip.provide(outputs)
         with self._buffers.reading([]):

@@ -1,7 +1,7 @@
 """Points of a loop: where a value is evaluated, and whether it counts there."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from math import gcd
 from typing import TypeAlias
@@ -30,6 +30,11 @@ class Element:
 
 def point_at(dim: Dim, index: Affine) -> Point:
     return dict(dim.bind(index).items())
+
+
+def units_of(axes: Iterable[ir.Axis]) -> Point:
+    """The indices of those of extent 1, which are in no dimension."""
+    return {axis: Affine() for axis in axes if axis.extent == 1}
 
 
 def crossed(code: Emitter, factors: Sequence[Sequence[Element]]) -> list[Element]:

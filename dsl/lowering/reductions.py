@@ -13,7 +13,7 @@ from tilecl.dsl.lowering.code import Value
 from tilecl.dsl.lowering.evaluation import Evaluator
 from tilecl.dsl.lowering.fragments import Fragments
 from tilecl.dsl.lowering.pipelines import Pipeline
-from tilecl.dsl.lowering.points import Element, Point, crossed
+from tilecl.dsl.lowering.points import Element, Point, crossed, units_of
 from tilecl.dsl.lowering.prefetching import prefetch, prefetching
 from tilecl.dsl.lowering.shortening import Needed, anywhere, needed_trips
 from tilecl.dsl.lowering.sweeps import (
@@ -113,7 +113,7 @@ class Batch:
         self._jobs = [(totals[node], point) for node, point in jobs]
         self._totals = list(totals.values())
         self._width = max((sweep.width for sweep in self._sweeps if sweep.simd), default=1)
-        self._units: Point = {span: Affine() for span in over if span.extent == 1}
+        self._units = units_of(over)
         #: The boxes that it fills on its way.
         self._passing: list[Box] = []
         self.identity = [value for total, _ in self._jobs for value in total.identity]
@@ -183,8 +183,7 @@ class Batch:
             return None
         jobs = [(total.node, point) for total, point in self._jobs]
         if sweep.staged and plan.shared:
-            units: Point = {axis: Affine() for axis in plan.loop.axes if axis.extent == 1}
-            point = units | anywhere(self._code, plan.tilings, reducer.frame)
+            point = units_of(plan.loop.axes) | anywhere(self._code, plan.tilings, reducer.frame)
             jobs = [(node, point) for node in self._nodes]
         return needed_trips(self._evaluator, reducer.forms, sweep, jobs)
 

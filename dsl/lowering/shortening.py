@@ -71,7 +71,4 @@ def _slack(evaluator: Evaluator, bound: SpanBound, point: Point) -> Affine:
 
 
 def _greatest(forms: Sequence[Affine]) -> Affine:
-    most: dict[Affine, int] = {}
-    for form in forms:
-        most[form.symbolic] = max(most.get(form.symbolic, form.constant), form.constant)
-    return functools.reduce(affine.maximum, [form + constant for form, constant in most.items()])
+    return functools.reduce(affine.maximum, [-f for f in affine.least(-form for form in forms)])

@@ -4,36 +4,28 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeAlias
+from typing import TypeAlias
 
 from tilecl.dsl.analysis import affine
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.boxes import Frame
 from tilecl.dsl.lowering.code import Block, Query, Value
 from tilecl.dsl.lowering.emitter import Emitter
-from tilecl.dsl.lowering.points import Element, Point, crossed, overhang, point_at, start_of
-from tilecl.dsl.lowering.strips import Serially
+from tilecl.dsl.lowering.levels import Levels
+from tilecl.dsl.lowering.points import (
+    Element,
+    crossed,
+    overhang,
+    point_at,
+    start_of,
+    units_of,
+)
 from tilecl.dsl.matrices import ACROSS, DOWN, LANES
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.plan import Plan
 from tilecl.dsl.schedule.tiling import SpanSchedule, Tiling, ceil_div
 
 _Checking: TypeAlias = Callable[[], AbstractContextManager[list[Affine]]]
-
-
-class Work(Protocol):
-    """What is done at each level of a launch."""
-
-    def group(self, frame: Frame, serially: Serially) -> AbstractContextManager[None]:
-        """Around all the tiles of a work-group."""
-
-    def tile(self, frame: Frame) -> AbstractContextManager[None]:
-        """Around each serial step."""
-
-    def body(
-        self, frame: Frame, outputs: Sequence[Element], sweeps: Sequence[SpanSchedule]
-    ) -> None:
-        """Writes the code for some outputs, given how to sweep each span."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,7 @@ class _Step:
 class Tiles:
     code: Emitter
     plan: Plan
-    work: Work
+    work: Levels
 
     def query(self, function: str, axis: int, count: int) -> Affine:
         value = self.code.build.value(Query(function, axis), "int32", 1, (), (0, count - 1))
@@ -170,7 +162,7 @@ class Tiles:
         checking = partial(code.memory.bounds_checks, code.build.block.depth) if checked else _none
         with code.build.branch() as unrolled:
             checks = self._bordered(replace(step, tiles=self._within(tiles, whole)), checking)
-        met = map(code.forms.nonnegative, _strongest(checks))
+        met = map(code.forms.nonnegative, affine.least(checks))
         safe = code.math.all([self._holds(tiles, whole), *met])
         code.build.choose(safe, unrolled, None if safe is code.true else self._one_by_one(step))
 
@@ -223,8 +215,7 @@ class Tiles:
     def _outputs(self, step: _Step, starts: dict[Tiling, Affine]) -> list[Element]:
         code, plan = self.code, self.plan
         scatters = any(store.combine for store in plan.loop.stores)
-        units: Point = {axis: Affine() for axis in plan.loop.axes if axis.extent == 1}
-        factors = [[Element(units, step.live)]]
+        factors = [[Element(units_of(plan.loop.axes), step.live)]]
         for tiling, tile in step.tiles.items():
             # Outputs that a shift repeats are stored once, unless their order is fixed anyway.
             repeated = Affine()
@@ -245,7 +236,7 @@ class Tiles:
 
     def _one_by_one(self, step: _Step) -> Block:
         code = self.code
-        point: Point = {axis: Affine() for axis in self.plan.loop.axes if axis.extent == 1}
+        point = units_of(self.plan.loop.axes)
         # The parts of a split span must begin and end where they do in the unrolled code.
         sweeps = [
             replace(s, simd=False) if s.parts > 1 else SpanSchedule(s.dim) for s in self.plan.sweeps
@@ -271,14 +262,6 @@ def _none() -> AbstractContextManager[list[Affine]]:
 def _hint(tiling: Tiling, kind: str = "tile") -> str:
     name = "_".join(axis.name for axis in tiling.dim.axes)
     return name if tiling.size == 1 else f"{name}_{kind}"
-
-
-def _strongest(forms: Sequence[Affine]) -> list[Affine]:
-    """Where these are at least 0, all of `forms` are."""
-    least: dict[Affine, int] = {}
-    for form in forms:
-        least[form.symbolic] = min(least.get(form.symbolic, form.constant), form.constant)
-    return [symbolic + constant for symbolic, constant in least.items()]
 
 
 def _interior(

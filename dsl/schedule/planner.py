@@ -15,7 +15,14 @@ from tilecl.dsl.schedule.matrices import MatrixUse
 from tilecl.dsl.schedule.placing import place
 from tilecl.dsl.schedule.plan import Config, NextRow, Plan
 from tilecl.dsl.schedule.reuse import TRIP, USE, Reuse
-from tilecl.dsl.schedule.tiling import STAGED_CHAIN, SpanSchedule, Tiling, ceil_div
+from tilecl.dsl.schedule.tiling import (
+    STAGED_CHAIN,
+    SpanSchedule,
+    Tiling,
+    ceil_div,
+    power_above,
+    power_below,
+)
 from tilecl.dsl.target import Target
 
 #: A ragged vector axis of this many tiles keeps its alignment, and peels its last tile.
@@ -154,7 +161,7 @@ class Planner:
         name = self._choice("vector.axis")
         for dim in (*layout.tiles, *layout.spans):
             if any(axis.name == name for axis in dim.axes):
-                width = self._number("vector.width", 1 << dim.extent.bit_length() - 1)
+                width = self._number("vector.width", power_below(dim.extent))
                 if width > 1:
                     return dim, width
         self.config["vector.axis"] = self._knobs["vector.axis"].rest
@@ -197,7 +204,7 @@ class Planner:
             raise Refusal(f"the span {dim.name} is too short for the team", ["team"])
         sweep = replace(sweep, unroll=min(self._number(f"unroll.{dim.name}", steps), steps))
         if self._matrix:
-            depth = max(1 << sweep.unroll.bit_length() - 1, self._matrix.unit.depth)
+            depth = max(power_below(sweep.unroll), self._matrix.unit.depth)
             sweep = replace(sweep, unroll=depth)
         items = math.prod(tiling.tiles for tiling in tilings) * sweep.team
         useful = ceil_div(2 * target.compute_units * target.unit_items, items)
@@ -301,8 +308,8 @@ class Planner:
         """A work-group of whole warps, whose lanes stand as a matrix unit has them."""
         size = max(self._number("group"), LANES)
         columns = max(min(self._number("group.x", across), size // DOWN), ACROSS)
-        rows = max(min(size // columns, 1 << (down - 1).bit_length()), DOWN)
-        rows = min(rows, 1 << self._target.max_group_shape[1].bit_length() - 1)
+        rows = max(min(size // columns, power_above(down)), DOWN)
+        rows = min(rows, power_below(self._target.max_group_shape[1]))
         self.config |= {"group": columns * rows, "group.x": columns}
         return columns, rows, 1
 

@@ -18,6 +18,15 @@ def ceil_div(numerator: int, denominator: int) -> int:
     return -(-numerator // denominator)
 
 
+def power_above(number: int) -> int:
+    return 1 << max(number - 1, 0).bit_length()
+
+
+def power_below(number: int) -> int:
+    """The greatest power of two up to a number, or 0."""
+    return 1 << number.bit_length() >> 1
+
+
 @dataclass(frozen=True)
 class Tiling:
     """A work-item takes `serial` tiles along `dim`, one after another, each of `size` outputs."""

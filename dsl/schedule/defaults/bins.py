@@ -9,7 +9,7 @@ from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.reuse import GROUP
-from tilecl.dsl.schedule.tiling import ceil_div
+from tilecl.dsl.schedule.tiling import ceil_div, power_below
 
 #: Bins pay where a work-group makes this many writes for each place that it clears and combines.
 _WRITES = 4
@@ -44,5 +44,5 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
         if serial > 1:
             config |= {"serial.axis": longest.name, "serial.count": serial}
         copies = min(target.local_bytes // size, writes // (_WRITES * bins * groups))
-        config |= {"group.x": tiles[-1].extent // width, "copies": 1 << copies.bit_length() >> 1}
+        config |= {"group.x": tiles[-1].extent // width, "copies": power_below(copies)}
         yield config | dict.fromkeys(names, GROUP)

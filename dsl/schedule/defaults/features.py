@@ -121,7 +121,3 @@ def item_near(dim: Dim, wanted: int, width: int = 1) -> int:
     """An item tile up to the wanted size that wastes little on a ragged end."""
     sizes = [n for n in ITEMS if n <= max(min(wanted, ceil_div(dim.extent, width)), 1)]
     return max(sizes, key=lambda n: n**0.25 / waste(dim, n * width))
-
-
-def power_above(number: int) -> int:
-    return 1 << max(number - 1, 0).bit_length()

@@ -9,10 +9,10 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.collapse import Dim
 from tilecl.dsl.schedule.defaults import irregular, matrices, staged
-from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector, waste
+from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, vector, waste
 from tilecl.dsl.schedule.knobs import is_long_row, powers_of_two
 from tilecl.dsl.schedule.plan import Config
-from tilecl.dsl.schedule.tiling import ceil_div
+from tilecl.dsl.schedule.tiling import ceil_div, power_above
 
 #: Costs, in arithmetic instructions: of a word from the nearest cache, and of finding a
 #: work-item's place.

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.compiled import ALIGNMENT
-from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, power_above, vector
+from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures, vector
 from tilecl.dsl.schedule.plan import Config
-from tilecl.dsl.schedule.tiling import ceil_div
+from tilecl.dsl.schedule.tiling import ceil_div, power_above
 
 
 def nested(features: LoopFeatures) -> Iterator[Config]:

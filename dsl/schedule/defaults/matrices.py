@@ -1,11 +1,10 @@
 """Guesses for products on a matrix unit: the largest blocks that still fill the device."""
 
-import math
 from collections.abc import Iterator
 
 from tilecl.dsl.matrices import MatrixUnit
 from tilecl.dsl.schedule.defaults.features import LoopFeatures
-from tilecl.dsl.schedule.defaults.staged import Block, framed, shrunk
+from tilecl.dsl.schedule.defaults.staged import Block, busiest, framed, microseconds, shrunk
 from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.tiling import ceil_div
@@ -51,17 +50,10 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
 def _time(
     features: LoopFeatures, unit: MatrixUnit, width: int, height: int, block: Block, parts: int
 ) -> float:
-    """In microseconds, that of the busiest compute unit, which computes or waits for its loads."""
-    target, (across, down, columns, rows) = features.target, block
+    across, down, columns, rows = block
     trips = ceil_div(features.taps, _STEPS * unit.depth * parts)
-    groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
-    groups *= features.outputs // (width * height) * parts
-    items = ceil_div(groups, target.compute_units) * columns * rows
+    items = busiest(features, width, height, block, parts)
     sums = across * down * features.nest.sums
     words = 2 * down + across + 16 * (across / rows + down / columns)
     work = items * (_STEPS * trips * (_SUM * sums + _WORD * words) + 8 * sums)
-    moved = (
-        8 * features.outputs * features.nest.sums * parts * target.byte_cost / target.compute_units
-    )
-    joining = target.launch_us / 2 + moved * target.instruction_us if parts > 1 else 0
-    return math.hypot(target.instruction_us * work, target.latency_us * trips) + joining
+    return microseconds(features, work, trips, parts)

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.accesses import Access
 from tilecl.dsl.schedule.collapse import Dim
-from tilecl.dsl.schedule.defaults.features import LoopFeatures, power_above, vector, waste
+from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector, waste
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.reuse import GROUP, TILE, Operands
-from tilecl.dsl.schedule.tiling import ceil_div
+from tilecl.dsl.schedule.tiling import ceil_div, power_above, power_below
 
 #: With fewer steps, or fewer outputs that share each value, the copy does not pay.
 _LEAST = 16
@@ -51,7 +51,7 @@ def _options(
     others = {name: features.reuses[name] for name in found.rows}
     computed = [n for n, r in others.items() if not (isinstance(r.value, ir.Load) or r.windows)]
     places = dict.fromkeys(found.columns, GROUP) | dict.fromkeys(computed, TILE)
-    width = min(max(target.vector_width, 4), 1 << across.extent.bit_length() - 1)
+    width = min(max(target.vector_width, 4), power_below(across.extent))
     moves = sum(_moving(access, across, width, down, features.taps) for access in nest.accesses)
     row = sum(dtypes.SIZE[value.dtype] for value in held) * width * features.taps
     # Accumulators fill half the registers.

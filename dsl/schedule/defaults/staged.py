@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 
 from tilecl.dsl import ir
 from tilecl.dsl.compiled import ALIGNMENT
-from tilecl.dsl.schedule.defaults.features import LoopFeatures, Transpose, power_above
+from tilecl.dsl.schedule.defaults.features import LoopFeatures, Transpose
 from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.reuse import TILE, TRIP, Operands, stored_order
-from tilecl.dsl.schedule.tiling import STAGED_CHAIN, ceil_div
+from tilecl.dsl.schedule.tiling import STAGED_CHAIN, ceil_div, power_above
 
 #: A work-item's outputs across and down, and a work-group's columns and rows of work-items.
 _BLOCKS = (
@@ -117,13 +117,10 @@ def shrunk(features: LoopFeatures, found: Operands, block: Block, sums: int) -> 
 def _time(
     features: LoopFeatures, found: Operands, width: int, height: int, product: _Product
 ) -> float:
-    """In microseconds, that of the busiest compute unit, which computes or waits for its loads."""
-    target, (across, down, columns, rows) = features.target, product.block
+    across, down, columns, rows = product.block
     trips = ceil_div(features.taps, product.depth * product.parts)
     parts = ceil_div(features.taps, product.depth * trips)
-    groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
-    groups *= features.outputs // (width * height) * parts
-    items = ceil_div(groups, target.compute_units) * columns * rows
+    items = busiest(features, width, height, product.block, parts)
     sums, wide, tall = (
         across * down * features.nest.sums,
         across * len(found.columns),
@@ -132,9 +129,22 @@ def _time(
     step = sums + 3 * (wide + tall) + 28 * (wide / rows + tall / columns)
     # A short sum cannot hide a large block's first loads and last stores.
     work = (items + 16) * (step * trips * product.depth + 2 * sums**2)
+    return microseconds(features, work, trips, parts)
+
+
+def busiest(features: LoopFeatures, width: int, height: int, block: Block, parts: int) -> int:
+    """The work-items that the busiest compute unit gets."""
+    across, down, columns, rows = block
+    groups = ceil_div(width, across * columns) * ceil_div(height, down * rows)
+    groups *= features.outputs // (width * height) * parts
+    return ceil_div(groups, features.target.compute_units) * columns * rows
+
+
+def microseconds(features: LoopFeatures, work: float, trips: int, parts: int) -> float:
+    """Those of a compute unit that runs `work` instructions, or waits for each trip's loads."""
+    target = features.target
     # Each partial result is written once and read once, by a launch of its own.
-    moved = (
-        8 * features.outputs * features.nest.sums * parts * target.byte_cost / target.compute_units
-    )
+    partials = features.outputs * features.nest.sums * parts
+    moved = 8 * partials * target.byte_cost / target.compute_units
     joining = target.launch_us / 2 + moved * target.instruction_us if parts > 1 else 0
     return math.hypot(target.instruction_us * work, target.latency_us * trips) + joining

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tilecl.dsl.schedule.defaults.features import LoopFeatures, vector
 from tilecl.dsl.schedule.plan import Config
 from tilecl.dsl.schedule.reuse import GROUP
-from tilecl.dsl.schedule.tiling import SHORT_LOOP, ceil_div
+from tilecl.dsl.schedule.tiling import SHORT_LOOP, ceil_div, power_above
 
 #: Shorter rows are nearly covered by the accumulators that fit in registers.
 _ROW_BYTES = 2048
@@ -42,7 +42,7 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
     split = min(ceil_div(target.compute_units * _BUSY, items), features.taps // _PART_ROWS)
     rows = _ROWS if span.extent % _ROWS == 0 or span.extent % (_ROWS - 1) else _ROWS - 1
     trips = math.prod(each.extent for each in outer) * (span.extent // rows)
-    split = 1 << (max(split, ceil_div(trips, SHORT_LOOP), 1) - 1).bit_length()
+    split = power_above(max(split, ceil_div(trips, SHORT_LOOP)))
     # Where a split leaves cores idle, they share each row.
     serial = ceil_div(serial, ceil_div(target.compute_units, items * split))
     config: Config = {"collapse": "contiguous", **dict.fromkeys(names, GROUP), **vector(dim, width)}

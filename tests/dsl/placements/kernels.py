@@ -1,6 +1,7 @@
 """Kernels that between them offer every placement. Small whole numbers keep most sums exact."""
 
 import tilecl as tl
+from benchmarks.kernels.cliffs import accumulated
 
 
 @tl.kernel
@@ -20,13 +21,6 @@ def gated(a, b, scales):
         gate = tl.sum(a[i, k] * b[k, j] * scales[j], k)
         c[i, j] = tl.maximum(gate, 0) - tl.sum(a[i, k] * b[k, j + len(scales)], k)
     return c
-
-
-@tl.kernel
-def accumulated(c, a, b):
-    for i, j in tl.tile(c.shape):
-        k = tl.span(len(b))
-        c[i, j] += tl.sum(a[i, k] * b[k, j], k)
 
 
 @tl.kernel

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tilecl as tl
+from benchmarks.kernels.imaging import histogram
 from tests.dsl.kernels import first_loop, softmax
 from tests.dsl.lowering.test_strips import columns, spread
 from tests.dsl.placements.kernels import blurred, product, transposed
@@ -67,15 +68,8 @@ def test_an_old_config_is_legal_and_translated(style, kernel, arguments, old, ne
 
 
 def test_a_winner_from_before_a_candidate_was_offered_does_not_place_it():
-    @tl.kernel
-    def counted(x):
-        counts = tl.full(4, 0, "int32")
-        for i in tl.tile(len(x)):
-            tl.scatter(counts, (x[i],), 1)
-        return counts
-
     with tl.use(both_styles()[GPU]):
-        space = counted.workload(np.zeros(1 << 20, "uint8")).space
+        space = histogram.workload(np.zeros(1 << 20, "uint8")).space
     assert space.default["loop1.place0"] == "group"
     old = {n: v for n, v in space.default.items() if n not in ("loop1.place0", "loop1.copies")}
     assert space.fit(old)["loop1.place0"] == "use"

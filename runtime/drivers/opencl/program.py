@@ -2,6 +2,7 @@
 
 import re
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import cast
 
@@ -11,7 +12,7 @@ import pyopencl as cl
 from tilecl.dsl.compiled import IMAGE
 from tilecl.runtime import disk
 from tilecl.runtime.drivers.interface import BuildError, BuiltProgram, LaunchStep, Report
-from tilecl.runtime.drivers.opencl import pocl
+from tilecl.runtime.drivers.opencl import pocl, pocl_header
 from tilecl.runtime.drivers.opencl.errors import translated
 
 _SETTER_BYTES = 1 << 16
@@ -34,7 +35,7 @@ class LocalProgram(BuiltProgram):
         pocl.check_room(report)
         pocl.name_unknown_cpu(device)
         try:
-            self._program = _built(context, device, code, options)
+            self._program = _built_soonest(context, device, report, code, options)
         except cl.Error as error:
             log = "\n".join([str(error), *getattr(error, "__notes__", [])])
             pocl.check_room(report)
@@ -73,6 +74,16 @@ class LocalProgram(BuiltProgram):
         if name not in self._kernels:
             self._kernels[name] = cl.Kernel(self._program, name)
         return self._kernels[name]
+
+
+def _built_soonest(
+    context: cl.Context, device: cl.Device, report: Report, code: str | bytes, options: str
+) -> cl._cl._Program:
+    if isinstance(code, str) and (header := pocl_header.header_of(device, report)):
+        # A macro may hide a function's name. And an error's log should be that of the plain source.
+        with suppress(cl.Error):
+            return _built(context, device, header.before(code), f"{pocl_header.SKIP} {options}")
+    return _built(context, device, code, options)
 
 
 def _built(

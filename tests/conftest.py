@@ -11,6 +11,11 @@ from tests.needs import skip_if_type_refused
 from tests.ops.devices import both_styles
 
 
+def pytest_configure():
+    """At Python's own threshold, the collector keeps walking the compiler's live graphs."""
+    gc.set_threshold(50_000)
+
+
 def pytest_addoption(parser):
     parser.addoption("--gpu-code", action="store_true", help="give the device a GPU's code")
 

@@ -1,6 +1,10 @@
 """Element types, which the IR names by NumPy's strings."""
 
-import ml_dtypes
+import importlib
+import sys
+from functools import cache
+from typing import Any
+
 import numpy as np
 
 #: NumPy knows these through `ml_dtypes`, and their kind is not "f".
@@ -12,14 +16,32 @@ INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uin
 ALL = ("bool", *INTEGERS, *FLOATS)
 
 #: Bytes in one element.
-SIZE = {name: np.dtype(name).itemsize for name in ALL}
+SIZE = {"bfloat16": 2, "float8_e4m3fn": 1}
+SIZE |= {name: np.dtype(name).itemsize for name in ALL if name not in ML_FLOATS}
 
 #: The least and the greatest value of each type that is not a float.
 RANGE = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTEGERS}
 RANGE["bool"] = (0, 1)
 
-#: The precision and the range of each float.
-FINFO = {name: ml_dtypes.finfo(name) for name in FLOATS}  # type: ignore[no-untyped-call]
+#: Python's `-X` option for a process that runs no user's code, and is only sent programs.
+CHILD_OPTION = "tilecl_child"
+
+
+def load_ml_floats() -> Any:
+    """Makes NumPy know `ML_FLOATS` by name, and gives `ml_dtypes`."""
+    return importlib.import_module("ml_dtypes")
+
+
+# That takes longer than all other imports together, so a child waits for a program that needs it.
+if CHILD_OPTION not in sys._xoptions:
+    load_ml_floats()
+
+
+@cache
+def finfo(dtype: str) -> "np.finfo[Any]":
+    """The precision and the range of a float."""
+    info: np.finfo[Any] = (load_ml_floats() if dtype in ML_FLOATS else np).finfo(dtype)
+    return info
 
 
 def widened(dtype: str) -> str:

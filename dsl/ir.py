@@ -11,9 +11,10 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tilecl.dsl import sizes
+from tilecl.dsl import dtypes, sizes
 from tilecl.dsl.errors import Position
 from tilecl.dsl.sizes import Extent, Size, Symbol
 
@@ -467,6 +468,9 @@ class Program:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update({item.name: state[item.name] for item in fields(self)})
+        typed: Iterable[Any] = chain(self.buffers, self.scalars, *state["order"])
+        if any(each.dtype in dtypes.ML_FLOATS for each in typed):
+            dtypes.load_ml_floats()  # a child process starts without them
 
 
 def walk(roots: Iterable[Expr], enter: Callable[[Expr], bool] = lambda _: True) -> Iterator[Expr]:

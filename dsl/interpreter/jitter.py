@@ -74,7 +74,7 @@ class Jitter:
     def _moved(self, node: ir.Expr, values: np.ndarray, reach: float) -> np.ndarray:
         if values.dtype.name not in dtypes.FLOATS:
             return values
-        epsilon = float(dtypes.FINFO[values.dtype.name].eps)
+        epsilon = float(dtypes.finfo(values.dtype.name).eps)
         factor = 1 + reach * epsilon * self._uniform(node, values)
         return np.asarray(values * factor, values.dtype)
 

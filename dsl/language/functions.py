@@ -153,5 +153,5 @@ def highest(dtype: DTypeLike) -> Number:
 
 def _ends(dtype: str) -> tuple[Number, Number]:
     if dtype == "float8_e4m3fn":
-        return float(dtypes.FINFO[dtype].min), float(dtypes.FINFO[dtype].max)
+        return float(dtypes.finfo(dtype).min), float(dtypes.finfo(dtype).max)
     return (False, True) if dtype == "bool" else dtypes.RANGE.get(dtype, (-math.inf, math.inf))

@@ -6,6 +6,7 @@ import reprlib
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -34,7 +35,6 @@ Input: TypeAlias = Tensor | NDArray[Any] | Layout
 _PROTOCOLS = ("__array__", "__array_interface__", "__dlpack__", "__cuda_array_interface__")
 #: DLPack's codes for memory that the host can read: its own, and CUDA's and ROCm's pinned kinds.
 _HOST_MEMORY = (1, 3, 11)
-_NAMES = {np.dtype(name): name for name in dtypes.ALL}
 #: The types that PyTorch will not give to NumPy, and the integers as which it gives their bits.
 _TORCH_BITS = {"torch.bfloat16": "int16", "torch.float8_e4m3fn": "uint8"}
 
@@ -120,7 +120,7 @@ def as_array(name: str, value: object) -> object:
         return value
     try:
         array = np.asarray(value)
-        if array.dtype.kind in "biufc" or array.dtype in _NAMES:
+        if array.dtype.kind in "biufc" or array.dtype in _names():
             return array
     except ValueError:  # ragged
         pass
@@ -164,7 +164,7 @@ def _dtype(name: str, dtype: Any) -> str:
         text = str(dtype).removeprefix("torch.")
         text = text.lower() if text.lower() in dtypes.ALL else text  # "B" is not "b"
         known = np.dtype(dtype if isinstance(dtype, np.dtype | type) else text)
-        return _NAMES[known if known.isnative else known.newbyteorder()]
+        return _names()[known if known.isnative else known.newbyteorder()]
     except (TypeError, ValueError, KeyError):
         allowed = ", ".join(dtypes.ALL)
         raise ArgumentError(f"{name} has dtype {dtype}, but it must be one of {allowed}.") from None
@@ -214,3 +214,9 @@ def _borrowed(name: str, array: Array) -> Borrowed:
     memory, offset = arrays.borrow(name, array, queue)
     layout = Layout.of(map(int, array.shape), dtype, strides=(s // size for s in array.strides))
     return Borrowed(Place(device, memory, layout, offset // size), array, queue)
+
+
+@cache
+def _names() -> dict[np.dtype[Any], str]:
+    """Made at first use, since a child process starts without `ML_FLOATS`."""
+    return {np.dtype(name): name for name in dtypes.ALL}

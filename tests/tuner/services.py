@@ -1,6 +1,7 @@
 """What the tests of worker processes run in them."""
 
 import os
+import sys
 import time
 
 from tilecl.tuner.trial.faults import Fault
@@ -31,3 +32,8 @@ class Service:
 
 def fail_to_start():
     raise RuntimeError("no driver")
+
+
+class Typist:
+    def knows(self, problem):
+        return "ml_dtypes" in sys.modules

@@ -10,7 +10,8 @@ from contextlib import closing
 import psutil
 import pytest
 
-from tests.tuner.services import Service, fail_to_start
+from tests.tuner.kernels import like, problem, smooth
+from tests.tuner.services import Service, Typist, fail_to_start
 from tests.tuner.watching import alive, eventually
 from tilecl.dsl.errors import DeviceError
 from tilecl.tuner.trial.faults import Fault
@@ -57,6 +58,12 @@ def test_a_closed_worker_stays_closed(worker):
     worker.close()
     with pytest.raises(Fault, match="stopped"):
         worker.call(30, Service.chatter)
+
+
+def test_a_worker_loads_the_ml_floats_only_for_a_program_that_has_one():
+    plain, narrow = (problem(smooth, like(3, 5, dtype=d)) for d in ("float16", "bfloat16"))
+    with closing(Worker(Typist)) as worker:
+        assert [worker.call(30, Typist.knows, each) for each in (plain, narrow)] == [False, True]
 
 
 PARENT = """

@@ -44,6 +44,11 @@ def test_a_winner_is_stored_and_used_and_not_sought_twice(tmp_path, capsys):
     assert "smooth(float32[37, 50]): skipped" in capsys.readouterr().err
 
 
+def test_workers_tune_a_type_that_they_start_without():
+    (result,) = tuner.tune(smooth.workload(like(37, 50, dtype="bfloat16")), trials=2)
+    assert (result.status, result.trials, result.failures) == ("tuned", 2, {})
+
+
 def test_the_shortest_budget_tries_something_and_a_longer_one_goes_on():
     (short,) = tuner.tune(smoothing(), budget=0.001)
     assert short.trials >= 2

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.online import is_power
-from tilecl.dsl.dtypes import FINFO, FLOATS, NARROW_FLOATS
+from tilecl.dsl.dtypes import FLOATS, NARROW_FLOATS, finfo
 from tilecl.dsl.interpreter.jitter import LONGEST_WALK
 
 #: Float operations whose result is one of their operands, or as exact.
@@ -79,9 +79,9 @@ class RoundingDrift:
         error = (
             self.epsilon * (64 + 4 * min(math.sqrt(self.terms), LONGEST_WALK)) + 4 * self.narrowed
         )
-        stored = FINFO[expected.dtype.name]
+        stored = finfo(expected.dtype.name)
         # Devices may flush what is subnormal in their arithmetic, but not in a narrower float.
-        flushed = stored.minexp <= FINFO["float32"].minexp
+        flushed = stored.minexp <= finfo("float32").minexp
         least = stored.smallest_normal if flushed else stored.smallest_subnormal
         absolute = error * typical + float(least)
         return Tolerance(error + float(stored.eps), absolute, outliers, typical)
@@ -160,4 +160,4 @@ def _summed(dtype: str, over: tuple[ir.Axis, ...]) -> RoundingDrift:
 
 
 def _epsilon(dtype: str) -> float:
-    return float(FINFO[dtype].eps)
+    return float(finfo(dtype).eps)

@@ -175,9 +175,7 @@ def serve(parent: int) -> None:
             request = pickle.loads(requests.get())
             if service is None:
                 service = request()
-                # Otherwise the collector takes 30% of the time that generating code does.
-                gc.freeze()
-                gc.set_threshold(200_000)
+                gc.freeze()  # no collection need walk what was imported
             else:
                 name, args, kwargs = request
                 reply = getattr(service, name)(*args, **kwargs)

@@ -91,7 +91,7 @@ def compare(tensor, actual, expected):
     if tensor.copied:
         bits = f"u{expected.itemsize}"
         actual, expected = actual.view(bits), expected.view(bits)
-    info = dtypes.FINFO.get(expected.dtype.name)
+    info = dtypes.finfo(expected.dtype.name) if expected.dtype.name in dtypes.FLOATS else None
     if info:
         actual, expected = actual.astype("float64"), expected.astype("float64")
     if info and tensor.content.error:

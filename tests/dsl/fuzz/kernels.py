@@ -454,7 +454,7 @@ def _after_store(value, dtype):
         value = Value("", dtype, bound=2.0**64)
     error = value.error
     if error and dtype in dtypes.NARROW_FLOATS:
-        info = dtypes.FINFO[dtype]
+        info = dtypes.finfo(dtype)
         error += float(info.eps) * value.bound + float(info.smallest_subnormal)
     return Value("", dtypes.widened(dtype), frozenset(), value.bound + 4, value.grain, error)
 

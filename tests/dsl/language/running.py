@@ -58,7 +58,7 @@ def corners(dtype):
     if dtype == "bool":
         return np.array([False, True])
     if dtype in dtypes.FLOATS:
-        info = dtypes.FINFO[dtype]
+        info = dtypes.finfo(dtype)
         plain = [0.0, 0.5, 1, 1.5, 2.5, 3, 127.5, 255.5, 300.25, info.max, np.inf]
         wide = [] if dtype == "float16" else [2.0**31, 2.0**32, 2.0**63, 2.0**64, 65520]
         return np.array([*plain, *wide, *(-value for value in plain + wide), np.nan], dtype)

@@ -64,6 +64,14 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(scope="module", autouse=True)
+def frozen_survivors():
+    """What each file leaves in the caches would make a full collection take seconds."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 def fail_if_skipped(report):
     if report.skipped and not hasattr(report, "wasxfail") and os.environ.get("TILECL_NO_SKIPS"):
         report.outcome = "failed"

@@ -83,6 +83,20 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Effort:
+    """About what a launch asks of the device."""
+
+    #: Of a work-group; and whether its work-items wait for each other.
+    local_bytes: int
+    cooperative: bool
+    #: Of a work-item; and how often it waits for memory.
+    instructions: int
+    waits: int
+    #: What the whole launch moves to and from memory.
+    nbytes: int
+
+
+@dataclass(frozen=True)
 class Edit:
     """The way to a faster program than a source gives as it stands, where a driver allows it.
 
@@ -106,10 +120,18 @@ class Compiled:
     launches: tuple[Launch, ...]
     edit: Edit | None = None
     lengths: tuple[Symbol, ...] = ()
+    #: One for each launch.
+    efforts: tuple[Effort, ...] = ()
 
     @property
     def scratch_bytes(self) -> int:
         return sum(slot.nbytes for slot in self.buffers if slot.role == "scratch")
+
+
+def grid_of(launch: Launch) -> tuple[Extent, ...]:
+    """The work-groups that it needs along each dimension."""
+    sides = zip(launch.needed_size or launch.global_size, launch.local_size, strict=True)
+    return tuple(size // items for size, items in sides)
 
 
 def given(program: ir.Program) -> list[ir.Buffer]:

@@ -72,3 +72,6 @@ class Target:
     matrix_units: tuple[str, ...] = ()
     #: A compute unit's local memory, where a kernel's own arrays can take more than `local_bytes`.
     unit_local_bytes: int = 0
+    #: If a work-group may wait for earlier ones of its launch, and then read what they wrote: the
+    #: fence that it needs, of `tilecl.dsl.opencl.ptx.FENCES`. Launches can then be merged.
+    phases: str = ""

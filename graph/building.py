@@ -10,14 +10,17 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import partial
 from threading import Lock
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeVar
 
 from tilecl.dsl import sizes
 from tilecl.dsl.compiled import Compiled
 from tilecl.dsl.errors import Error, IllegalConfig, KernelError
+from tilecl.dsl.merging import Configured
 from tilecl.dsl.variants import Variant
 from tilecl.graph.caching import cached
 from tilecl.graph.calls import CallGraph, GraphCall
+from tilecl.graph.description import Code, PlannedProgram, described
+from tilecl.graph.merging import merged
 from tilecl.runtime import dispatch, programs, scope
 from tilecl.runtime.builders import Builders, shared_building
 from tilecl.runtime.calls.call import Call, misaligned
@@ -27,7 +30,7 @@ from tilecl.runtime.foresight import foresee
 from tilecl.runtime.messages import log
 from tilecl.runtime.store.records import DeviceRecord
 
-Code: TypeAlias = tuple[Choice, Compiled]
+Result = TypeVar("Result")
 
 #: Progress shows after this many seconds, and then as often.
 PATIENCE = 5.0
@@ -43,43 +46,62 @@ class Circumstances(NamedTuple):
     variant: Variant = ()
 
 
-def built(name: str, graph: CallGraph, given: Circumstances, device: Device) -> list[Code]:
-    """One for each call."""
-    safe = connection_of(device).driver.report.thread_safe
+def built(name: str, graph: CallGraph, given: Circumstances, device: Device) -> PlannedProgram:
+    connection = connection_of(device)
+    target, safe = connection.limits, connection.driver.report.thread_safe
     threads = min(os.cpu_count() or 1, _MOST_THREADS) if safe else 1
     with shared_building(device, len({call.call.identity for call in graph.calls})) as builders:
-        return _each(name, graph, given, partial(_built, device, builders, Lock()), threads)
+        make = partial(_code, device, builders, Lock())
+        if target.phases:
+            # Most groups may then never run by themselves, so only what is launched is built.
+            with suppress(IllegalConfig, programs.Rejected):  # which each group then shows or mends
+                codes = _each(name, graph, given, partial(make, False), 1)
+                program = merged(described(graph, codes, target), target)
+                distinct = {each.compiled.source: each.compiled for each in program.launches}
+                longest = sorted(distinct.values(), key=lambda each: -len(each.source))
+                _run(name, [partial(programs.build, device, each) for each in longest], threads)
+                return program
+        return described(graph, _each(name, graph, given, partial(make, True), threads), target)
 
 
-def foreseen(name: str, graph: CallGraph, record: DeviceRecord, variant: Variant) -> list[Code]:
+def foreseen(name: str, graph: CallGraph, record: DeviceRecord, variant: Variant) -> PlannedProgram:
     """As `built`, for aligned arguments, on a device that need not be present."""
     given = Circumstances(variant=variant)
-    return _each(name, graph, given, lambda call, unaligned: foresee(call, record, unaligned), 1)
+    codes = _each(name, graph, given, lambda call, unaligned: foresee(call, record, unaligned), 1)
+    return merged(described(graph, codes, record.limits), record.limits)
 
 
 def _each(
     name: str,
     graph: CallGraph,
     given: Circumstances,
-    make: Callable[[Call, frozenset[int]], Code],
-    count: int,
+    make: Callable[[Call, frozenset[int]], tuple[Choice, Compiled]],
+    threads: int,
 ) -> list[Code]:
+    """One for each call."""
+
     def job(call: GraphCall, unaligned: frozenset[int]) -> Code:
         with _blaming(call):
-            return make(call.call.knowing(given.variant), unaligned)
+            choice, compiled = make(known := call.call.knowing(given.variant), unaligned)
+        return Code(choice, compiled, Configured(known.trace.program, choice.config, unaligned))
 
-    futures: dict[Hashable, Future[Code]] = {}
-    ordered, starts = [], dict(given.starts)
+    jobs: dict[Hashable, Callable[[], Code]] = {}
+    keys, starts = [], dict(given.starts)
+    for call in graph.calls:
+        offsets = [sizes.step(starts.get(view.source, 0) + view.offset) for view in call.views]
+        unaligned = misaligned(call.call.trace, offsets)
+        keys.append(key := (call.call.identity, unaligned))
+        jobs.setdefault(key, partial(job, call, unaligned))
+    codes = dict(zip(jobs, _run(name, list(jobs.values()), threads), strict=True))
+    return [codes[key] for key in keys]
+
+
+def _run(name: str, jobs: Sequence[Callable[[], Result]], count: int) -> list[Result]:
     threads = ThreadPoolExecutor(count)
     try:
-        for call in graph.calls:
-            offsets = [sizes.step(starts.get(view.source, 0) + view.offset) for view in call.views]
-            unaligned = misaligned(call.call.trace, offsets)
-            if (key := (call.call.identity, unaligned)) not in futures:
-                futures[key] = threads.submit(copy_context().run, job, call, unaligned)
-            ordered.append(futures[key])
-        _await(name, list(futures.values()))
-        return [future.result() for future in ordered]
+        futures = [threads.submit(copy_context().run, job) for job in jobs]
+        _await(name, futures)
+        return [future.result() for future in futures]
     finally:
         threads.shutdown(cancel_futures=True)
 
@@ -95,27 +117,35 @@ def _await(name: str, futures: Sequence[Future[Any]]) -> None:
         print(f"tilecl: building {name}: {count}", file=sys.stderr, flush=True)
 
 
-def _built(
-    device: Device, builders: Builders, generating: Lock, call: Call, unaligned: frozenset[int]
-) -> Code:
+def _code(
+    device: Device,
+    builders: Builders,
+    generating: Lock,
+    build: bool,
+    call: Call,
+    unaligned: frozenset[int],
+) -> tuple[Choice, Compiled]:
     record, here = connection_of(device).record, scope.current.get()
+    limits, explained = connection_of(device).limits, log.isEnabledFor(logging.INFO)
 
-    def make() -> Code:
+    def make() -> tuple[Choice, Compiled]:
         builders.start()
         # Threads that shared the interpreter would all reach the driver late, and at once.
         with generating:
             choice = dispatch.decide(call, record)
-            with suppress(IllegalConfig):  # for which `build` may have a remedy
-                call.trace.compile(connection_of(device).limits, choice.config, unaligned)
+            if not (build or explained):
+                return choice, call.trace.compile(limits, choice.config, unaligned)
+            with suppress(IllegalConfig):  # for which `dispatch.build` may have a remedy
+                call.trace.compile(limits, choice.config, unaligned)
         executable, choice = dispatch.build(call.trace, device, choice, unaligned)
         return choice, executable.compiled
 
-    if log.isEnabledFor(logging.INFO):  # which then says why
+    if explained:
         return make()
     pin = here.pins.get(call.identity)
     winner = None if here.untuned else dispatch.winner_of(call.trace, record)
-    code = cached((call.trace.digest, record, sorted(unaligned), pin, winner), make)
-    if code[1].launches:
+    code = cached((call.trace.digest, record, sorted(unaligned), pin, winner, build), make)
+    if build and code[1].launches:
         programs.build(device, code[1])
     return code
 

@@ -5,11 +5,12 @@ Replay and export both read this, and nothing else of the planner's.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import Compiled, Launch
 from tilecl.dsl.ir import Number
+from tilecl.dsl.merging import Configured
 from tilecl.dsl.sizes import Size
 from tilecl.dsl.target import Target
 from tilecl.graph import arena
@@ -24,14 +25,26 @@ class Memory:
 
     Each call gives an "argument" and an "output". A "live" one is the buffer of a `Tensor` that the
     function closes over. A "constant" and a "table" are filled once, the table with `data`. An
-    "arena" may hold anything between calls.
+    "arena" may hold anything between calls. Merged launches' "counters" are zeros between them.
     """
 
-    kind: Literal["argument", "output", "live", "constant", "table", "arena"]
+    kind: Literal["argument", "output", "live", "constant", "table", "arena", "counters"]
     nbytes: int
     #: The position of an argument or an output, or the storage of a live or a constant one.
     number: int = 0
     data: bytes = field(default=b"", repr=False)
+
+    @property
+    def given(self) -> bool:
+        return self.kind in ("argument", "output")
+
+
+class Code(NamedTuple):
+    """A call's program, and what it was made from."""
+
+    choice: Choice
+    compiled: Compiled
+    configured: Configured
 
 
 class Location(NamedTuple):
@@ -45,6 +58,19 @@ class Location(NamedTuple):
     offset: int = 0
 
 
+class Computed(NamedTuple):
+    """A kernel's run-time number that follows from those of a run."""
+
+    formula: Formula
+    name: str
+    #: It may be narrower than it is passed.
+    dtype: str
+
+
+#: What an argument of a launch is. A "buffer" and its "offset" share a location.
+Given: TypeAlias = Location | Number | Computed | Size
+
+
 @dataclass(frozen=True)
 class PlannedGroup:
     """One program. Groups that have equal `compiled.source` share a build."""
@@ -52,16 +78,38 @@ class PlannedGroup:
     call: GraphCall
     choice: Choice
     compiled: Compiled
+    code: Configured
     #: One for each row of `compiled.buffers`.
     locations: tuple[Location, ...]
 
-    def values(self, launch: Launch) -> list[Location | Number | Formula | Size]:
-        """What each of a launch's arguments is. A "buffer" and its "offset" share a location."""
-        numbers = (*self.call.scalars, *map(Size.of, self.compiled.lengths))
-        return [
-            (numbers if argument.kind == "scalar" else self.locations)[argument.index]
-            for argument in launch.arguments
+    @property
+    def launches(self) -> Iterator["PlannedLaunch"]:
+        pairs = zip(self.call.scalars, self.call.call.trace.program.scalars, strict=True)
+        numbers: list[Given] = [
+            *(Computed(n, of.name, of.dtype) if isinstance(n, Formula) else n for n, of in pairs),
+            *map(Size.of, self.compiled.lengths),
         ]
+        for number, launch in enumerate(self.compiled.launches):
+            values = tuple(
+                numbers[each.index] if each.kind == "scalar" else self.locations[each.index]
+                for each in launch.arguments
+            )
+            yield PlannedLaunch(self.compiled, number, values, (self,))
+
+
+@dataclass(frozen=True)
+class PlannedLaunch:
+    compiled: Compiled
+    #: Which of its launches.
+    number: int
+    #: One for each argument.
+    values: tuple[Given, ...]
+    #: The group of each of its phases. Only a merged launch has several.
+    groups: tuple[PlannedGroup, ...]
+
+    @property
+    def launch(self) -> Launch:
+        return self.compiled.launches[self.number]
 
 
 @dataclass(frozen=True)
@@ -70,10 +118,7 @@ class PlannedProgram:
 
     memories: tuple[Memory, ...]
     groups: tuple[PlannedGroup, ...]
-
-    @property
-    def launches(self) -> Iterator[tuple[PlannedGroup, Launch]]:
-        return ((group, launch) for group in self.groups for launch in group.compiled.launches)
+    launches: tuple[PlannedLaunch, ...]
 
     @property
     def temp_bytes(self) -> int:
@@ -82,30 +127,29 @@ class PlannedProgram:
     @property
     def source(self) -> str:
         """The distinct programs, one after another."""
-        return "\n".join(dict.fromkeys(group.compiled.source for group in self.groups))
+        return "\n".join(dict.fromkeys(each.compiled.source for each in self.launches))
 
     def __str__(self) -> str:
         return "\n".join(
-            f"{at}: {launch.name}: {', '.join(map(str, group.call.sites))}"
-            for at, (group, launch) in enumerate(self.launches)
+            f"{at}: {each.launch.name}: {', '.join(map(str, group.call.sites))}"
+            for at, each in enumerate(self.launches)
+            for group in each.groups
         )
 
 
-def described(
-    graph: CallGraph, programs: Sequence[tuple[Choice, Compiled]], target: Target
-) -> PlannedProgram:
+def described(graph: CallGraph, programs: Sequence[Code], target: Target) -> PlannedProgram:
     """`programs` has one for each of the graph's calls."""
     memories, homes = _homes(graph, target)
     # The compiler's scratch takes no offset, so groups share whole buffers, the largest first.
-    scratch = [_scratch(compiled) for _, compiled in programs]
+    scratch = [_scratch(code.compiled) for code in programs]
     first = len(memories)
     for rank in range(max(map(len, scratch), default=0)):
         pairs = zip(programs, scratch, strict=True)
-        slots = (c.buffers[rows[rank]] for (_, c), rows in pairs if rank < len(rows))
+        slots = (c.compiled.buffers[rows[rank]] for c, rows in pairs if rank < len(rows))
         memories.append(Memory("arena", max(slot.nbytes for slot in slots)))
     tables: dict[bytes, int] = {}
     groups = []
-    for call, (choice, compiled), rows in zip(graph.calls, programs, scratch, strict=True):
+    for call, (choice, compiled, code), rows in zip(graph.calls, programs, scratch, strict=True):
         locations = [
             Location(homes[source].memory, homes[source].offset + offset)
             for source, _, offset in call.views
@@ -116,8 +160,9 @@ def described(
                 memories.append(Memory("table", slot.nbytes, data=slot.data))
             table = slot.role == "table"
             locations.append(Location(tables[slot.data] if table else first + rows.index(row)))
-        groups.append(PlannedGroup(call, choice, compiled, tuple(locations)))
-    return PlannedProgram(tuple(memories), tuple(groups))
+        groups.append(PlannedGroup(call, choice, compiled, code, tuple(locations)))
+    launches = tuple(launch for group in groups for launch in group.launches)
+    return PlannedProgram(tuple(memories), tuple(groups), launches)
 
 
 def _scratch(compiled: Compiled) -> list[int]:

@@ -295,7 +295,7 @@ class PreparedFunction(_Replaying):
     @property
     def launches(self) -> tuple[Launch, ...]:
         """All of them, in order."""
-        return tuple(launch for _, launch in self._program.launches)
+        return tuple(each.launch for each in self._program.launches)
 
     @property
     def temp_bytes(self) -> int:

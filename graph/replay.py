@@ -11,11 +11,11 @@ from weakref import WeakKeyDictionary
 from tilecl.dsl import sizes
 from tilecl.dsl.ir import Number
 from tilecl.dsl.sizes import Size
-from tilecl.graph.description import Location, Memory, PlannedProgram
+from tilecl.graph.description import Computed, Location, Memory, PlannedProgram
 from tilecl.runtime import programs
 from tilecl.runtime.device import Device, connection_of
 from tilecl.runtime.drivers.interface import DeviceMemory, LaunchStep
-from tilecl.runtime.recording import Formula, evaluated
+from tilecl.runtime.recording import evaluated
 from tilecl.runtime.signatures.scalars import scalar_value
 from tilecl.runtime.tensors.place import Place
 
@@ -49,9 +49,7 @@ class Replay:
     ) -> None:
         """`held` has the memory of each live and each constant storage."""
         self.program, self.device, self._arena, self._held = program, arena.device, arena, held
-        self._programs = [
-            programs.build(self.device, group.compiled) for group, _ in program.launches
-        ]
+        self._programs = [programs.build(self.device, each.compiled) for each in program.launches]
         with arena.lock:
             self._bind()
 
@@ -62,24 +60,26 @@ class Replay:
         def memory_of(memory: Memory) -> DeviceMemory:
             if memory.kind == "arena":
                 return self._arena.memory(next(arenas), memory.nbytes)
+            if memory.kind == "counters":
+                queue.fill(zeros := queue.buffer(memory.nbytes), 0, memory.nbytes, b"\0")
+                return zeros
             return queue.constant(memory.data) if memory.kind == "table" else held[memory.number]
 
-        given = sum(memory.kind in ("argument", "output") for memory in program.memories)
+        given = sum(memory.given for memory in program.memories)
         fixed: list[Any] = list(map(memory_of, program.memories[given:]))
         #: Varying values, in the order in which a run lists them.
         tensors: dict[Hashable, Location] = {}
-        formulas: dict[Hashable, tuple[str, Formula, str]] = {}
+        formulas: dict[Hashable, Computed] = {}
         #: Each length is among them, since launch sizes follow it.
         symbols = {s.name: Size.of(s) for g in program.groups for s in g.compiled.lengths}
         dynamic = dict.fromkeys(symbols.values())
         launches = []
-        for (group, launch), built in zip(program.launches, self._programs, strict=True):
+        for planned, built in zip(program.launches, self._programs, strict=True):
             keys: list[Hashable] = []
-            for argument, value in zip(launch.arguments, group.values(launch), strict=True):
-                if isinstance(value, Formula):
-                    scalar = group.call.call.trace.program.scalars[argument.index]
-                    keys.append((repr(value), scalar.dtype))
-                    formulas[keys[-1]] = scalar.name, value, scalar.dtype
+            for argument, value in zip(planned.launch.arguments, planned.values, strict=True):
+                if isinstance(value, Computed):
+                    keys.append((repr(value.formula), value.dtype))
+                    formulas[keys[-1]] = value
                 elif isinstance(value, Location) and value.memory < given:
                     tensors[value] = value
                     keys.append((argument.kind, value))
@@ -91,7 +91,7 @@ class Replay:
                 else:
                     keys.append(len(fixed))
                     fixed.append(number)
-            launches.append((built, launch, keys))
+            launches.append((built, planned.launch, keys))
         varying = [
             *((kind, each) for each in tensors for kind in ("buffer", "offset")),
             *formulas,
@@ -119,7 +119,7 @@ class Replay:
             place = places[at]
             shift = sizes.substituted(shift, lengths) if lengths else shift
             values += place.memory, place.offset + shift
-        for name, formula, dtype in self._formulas:
+        for formula, name, dtype in self._formulas:
             values.append(scalar_value(name, evaluated(formula, numbers), dtype))
         if lengths:
             values += (sizes.substituted(size, lengths) for size in self._dynamic)

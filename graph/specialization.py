@@ -24,7 +24,7 @@ from tilecl.dsl.target import Target
 from tilecl.graph import building, folding
 from tilecl.graph.building import Circumstances
 from tilecl.graph.capture import Captured
-from tilecl.graph.description import PlannedProgram, described
+from tilecl.graph.description import PlannedProgram
 from tilecl.graph.planning import FusedGraph, fused
 from tilecl.graph.rehearsal import rehearsed
 from tilecl.graph.replay import Replay, SharedArena
@@ -139,10 +139,8 @@ class Specialization:
     def planned(self, record: DeviceRecord, variant: variants.Variant = ()) -> PlannedProgram:
         """What would run on aligned arguments on a kind of device, which need not be present."""
         graph = self.fused(record.limits).graph
-        code = building.foreseen(
-            self.name, graph, record, variant or variants.general(graph.symbols)
-        )
-        return described(graph, code, record.limits)
+        variant = variant or variants.general(graph.symbols)
+        return building.foreseen(self.name, graph, record, variant)
 
     def constants(
         self, target: Target, wanted: set[int] | None = None, device: Device | None = None
@@ -161,13 +159,15 @@ class Specialization:
     def _replay(self, device: Device, given: Circumstances) -> Replay:
         target = connection_of(device).limits
         graph = self.fused(target).graph
-        code = building.built(self.name, graph, given, device)
-        launches = ((c.source, c.launches, choice.origin) for choice, c in code)
+        program = building.built(self.name, graph, given, device)
+        launches = (
+            (g.compiled.source, g.compiled.launches, g.choice.origin) for g in program.groups
+        )
         if (replay := self._by_code.get(key := (device, *launches))) is None:
             held = {n: place_of(tensor).memory for n, tensor in self._on(device).items()}
             held |= {n: place.memory for n, place in self.captured.live.items()}
             arena = self._arenas.setdefault(device, SharedArena(device))
-            replay = self._by_code[key] = Replay(described(graph, code, target), arena, held)
+            replay = self._by_code[key] = Replay(program, arena, held)
         return replay
 
     def _on(self, device: Device) -> dict[int, Tensor]:

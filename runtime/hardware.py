@@ -9,7 +9,8 @@ from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import TEXEL_BYTES, Compiled, Edit
 from tilecl.dsl.errors import DeviceError, IllegalConfig
 from tilecl.dsl.matrices import UNITS
-from tilecl.dsl.opencl.probes import Probe, matrix_probe, ptx_probe
+from tilecl.dsl.opencl.probes import Probe, matrix_probe, phase_probe, ptx_probe
+from tilecl.dsl.opencl.ptx import FENCES
 from tilecl.dsl.target import Target
 from tilecl.runtime.disk import NoRoom
 from tilecl.runtime.drivers import families
@@ -81,6 +82,7 @@ def describe(report: Report, builds: Callable[[Probe], bool]) -> DeviceRecord:
         and not report.cpu
         and builds(matrix_probe(unit))
     )
+    phases = next((fence for fence in FENCES if ptx and builds(phase_probe(fence))), "")
     return DeviceRecord(
         platform=report.platform,
         vendor=report.vendor,
@@ -88,7 +90,7 @@ def describe(report: Report, builds: Callable[[Probe], bool]) -> DeviceRecord:
         c_version=report.c_version,
         compute_units=report.compute_units,
         driver=report.driver,
-        limits=replace(_limits(report), ptx=ptx, matrix_units=units),
+        limits=replace(_limits(report), ptx=ptx, matrix_units=units, phases=phases),
     )
 
 

@@ -23,6 +23,8 @@ _LONG_ROUNDS = 5
 _SURE = 0.85
 #: What loading a workload's two programs takes, and the most that a race may have of a total.
 _LOAD_SECONDS, _SHARE = 0.06, 0.2
+#: The same where launches are merged, and so must be built for the new configs.
+_MERGED_SECONDS = 0.15
 
 
 class WholeRace:
@@ -40,7 +42,9 @@ class WholeRace:
 
     def seconds(self, total: float) -> float:
         """What it should take of a total, or 0 if that is too short for a race."""
-        needed = 2 * _ROUNDS * _ROUND_SECONDS + _LOAD_SECONDS * len(self._before)
+        merged = any(connection_of(device).limits.phases for device in self._devices)
+        each = _MERGED_SECONDS if merged else _LOAD_SECONDS
+        needed = 2 * _ROUNDS * _ROUND_SECONDS + each * len(self._before)
         return needed if needed <= _SHARE * total else 0.0
 
     def run(self) -> Raced | None:

@@ -170,6 +170,10 @@ class Memory:
     alignment: int = ALIGNMENT
 
     @property
+    def nbytes(self) -> int:
+        return (self.last - self.first + 1) * dtypes.SIZE[self.dtype]
+
+    @property
     def ends(self) -> tuple[Affine, Affine]:
         """`first` and `last` as they are at run time."""
         if not (self.buffer and self.buffer.dynamic):

@@ -1,7 +1,7 @@
 """Values of the loop IR as expressions of OpenCL C."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import TEXEL_BYTES
@@ -50,6 +50,8 @@ class Expressions:
         self.names: dict[Value | Memory | Sums, str] = {}
         #: For each memory that is read through an image: its name, and that of its offset if any.
         self.images: dict[Memory, tuple[str, str | None]] = {}
+        #: What stands for a work-item function in a phase of a merged kernel.
+        self.queries: Mapping[Query, str] = {}
 
     def text(self, value: Value, binding: int = _CHOICE) -> str:
         if value in self.names:
@@ -86,6 +88,8 @@ class Expressions:
             case Constant(number):
                 text = literal(value.dtype, number, value.width)
                 return text, _UNARY if text[0] in "(-" else _ATOM
+            case Query() if self.queries:
+                return f"(int)({self.queries[value.op]})", _UNARY
             case Query(function, axis):
                 return f"(int){function}({axis})", _UNARY
             case Pointer(memory):

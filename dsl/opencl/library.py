@@ -101,6 +101,17 @@ void $F($T value, __global $S *to) {
 }""",
 }
 
+#: For a merged kernel. They suffice where all work-groups share one cache, as on a CPU.
+_PHASED = {
+    "arrive": """
+void $F(__global uint *counter) { mem_fence(CLK_GLOBAL_MEM_FENCE); atomic_inc(counter); }""",
+    "await": """
+void $F(__global uint *counter, uint count) {
+    while (atomic_add(counter, 0) < count);
+    mem_fence(CLK_GLOBAL_MEM_FENCE);
+}""",
+}
+
 #: Few loads reach an end of their buffer, so that code is kept out of the way.
 _LOAD_LANES = """
 __attribute__((noinline, cold))
@@ -142,7 +153,7 @@ class FunctionLibrary:
 
     def __init__(self, target: Target, corrects_division: bool = False) -> None:
         self.ptx, self._cpu, self._fma = target.ptx, target.cpu, target.fma
-        self._corrects = corrects_division
+        self._corrects, self._fence = corrects_division, target.phases
         self._converts_bfloat16 = target.ptx and "mma.sync" in target.matrix_units
         self.extensions: dict[str, None] = {}
         self._shuffles, self._shuffled = target.shuffles, False
@@ -243,6 +254,11 @@ class FunctionLibrary:
         if self._cpu:
             return f"{self._add('prefetch', cpu.PREFETCH, 'uint8', 1)}({address})"
         return f"prefetch({address}, 1)"
+
+    def phased(self, job: str) -> str:
+        """To "arrive" at a phase's end, or to "await" that all its work-groups have."""
+        text = (ptx.PHASED if self.ptx else _PHASED)[job]
+        return self._add(job, text, "uint32", 1, fence=self._fence)
 
     def vacate(self) -> str:
         return self._add("vacate", cpu.VACATE, "float32", 1)

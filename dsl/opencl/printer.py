@@ -1,6 +1,6 @@
 """A kernel of the loop IR as a function of OpenCL C, and a program as its source."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tilecl.dsl.lowering.code import (
     Assign,
@@ -18,6 +18,7 @@ from tilecl.dsl.lowering.code import (
     OnUnit,
     Pointer,
     Prefetch,
+    Query,
     Read,
     Rescale,
     Settle,
@@ -50,6 +51,28 @@ def program_source(kernels: Sequence[str], library: FunctionLibrary) -> str:
     return "\n\n".join(filter(None, sections)) + "\n"
 
 
+def kernel_source(
+    name: str,
+    parameters: Sequence[str],
+    lines: Sequence[str],
+    local_size: Sequence[int],
+    library: FunctionLibrary,
+    target: Target,
+) -> str:
+    size = ", ".join(map(str, (*local_size, 1, 1)[:3]))
+    attribute = f"__attribute__((reqd_work_group_size({size})))\n" * target.state_group_size
+    if target.stop_vectorizer:
+        library.extensions["cl_intel_vec_len_hint"] = None
+        attribute += "__attribute__((intel_vec_len_hint(1)))\n"
+    head = f",\n{_INDENT}".join(parameters)
+    body = "".join(f"{line}\n" for line in indented(lines))
+    return f"{attribute}__kernel void {name}(\n{_INDENT}{head})\n{{\n{body}}}"
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [_INDENT + line for line in lines]
+
+
 def has_offset(memory: Memory) -> bool:
     return memory.buffer is not None and memory.buffer.role in ("argument", "output")
 
@@ -57,8 +80,9 @@ def has_offset(memory: Memory) -> bool:
 class KernelPrinter:
     """Its parameters are the buffers, each with any offset and image, then the scalars."""
 
-    def __init__(self, kernel: Function, library: FunctionLibrary) -> None:
-        self._kernel, self._library = kernel, library
+    def __init__(self, kernel: Function, library: FunctionLibrary, first_sums: int = 0) -> None:
+        """Sums of matrix units that share an OpenCL kernel each have a number of their own."""
+        self.kernel, self._library = kernel, library
         self._expressions = Expressions(library)
         self._fresh = Identifiers().fresh
         self._variables: dict[Variable, str] = {}
@@ -66,8 +90,9 @@ class KernelPrinter:
         self.names |= {memory: self._fresh(memory.name) for memory in kernel.memories}
         self.names |= {value: self._fresh(value.hint) for value in kernel.scalars.values()}
         statements = (statement for block in blocks(kernel.body) for statement in block.statements)
-        self._sums = [statement for statement in statements if isinstance(statement, Sums)]
-        self.names |= {sums: self._fresh("acc") for sums in self._sums}
+        sums = (statement for statement in statements if isinstance(statement, Sums))
+        self.sums = {each: number for number, each in enumerate(sums, first_sums)}
+        self.names |= {each: self._fresh("acc") for each in self.sums}
         self.offsets = {
             m: self._fresh(f"{m.name}_offset") for m in kernel.memories if has_offset(m)
         }
@@ -78,34 +103,46 @@ class KernelPrinter:
         self._expressions.images |= {m: (n, self.offsets.get(m)) for m, n in self.images.items()}
 
     def source(self, name: str, target: Target) -> str:
-        kernel, names = self._kernel, self.names
-        parameters, opening = [], []
-        for memory in kernel.memories:
+        lines = [
+            f"__local {type_name(memory.dtype)} {self.names[memory]}[{memory.last + 1}] "
+            f"__attribute__((aligned({memory.alignment})));"
+            for memory in self.kernel.memories
+            if memory.buffer is None
+        ]
+        lines += [*self.registers(), *self.body({})]
+        size = self.kernel.local_size
+        return kernel_source(name, self.parameters(), lines, size, self._library, target)
+
+    def parameters(self) -> list[str]:
+        parameters, names = [], self.names
+        for memory in self.kernel.memories:
             if memory.buffer is None:
-                array = f"{type_name(memory.dtype)} {names[memory]}[{memory.last + 1}]"
-                opening.append(f"__local {array} __attribute__((aligned({memory.alignment})));")
                 continue
             # Other work-items write what this one reads again.
             restrict = "" if memory.reread else "restrict "
             parameters.append(f"{pointer_type(memory)}{restrict}{names[memory]}")
             if memory in self.offsets:
                 parameters[-1] += f", long {self.offsets[memory]}"
-                opening.append(f"{names[memory]} += {self.offsets[memory]};")
             if memory in self.images:
                 parameters[-1] += f", __read_only image1d_buffer_t {self.images[memory]}"
-        for number, sums in enumerate(self._sums):
-            opening.append(f"{type_name(sums.product.dtype)} {names[sums]}[{sums.product.sums}];")
-            if declare := self._library.matrices.declare(sums.product, number):
-                opening.append(f"{declare}();")
-        parameters += [f"{type_name(v.dtype)} {names[v]}" for v in kernel.scalars.values()]
-        size = ", ".join(map(str, (*kernel.local_size, 1, 1)[:3]))
-        attribute = f"__attribute__((reqd_work_group_size({size})))\n" * target.state_group_size
-        if target.stop_vectorizer:
-            self._library.extensions["cl_intel_vec_len_hint"] = None
-            attribute += "__attribute__((intel_vec_len_hint(1)))\n"
-        head = f",\n{_INDENT}".join(parameters)
-        body = "".join(f"{_INDENT}{line}\n" for line in (*opening, *self._block(kernel.body)))
-        return f"{attribute}__kernel void {name}(\n{_INDENT}{head})\n{{\n{body}}}"
+        return parameters + [
+            f"{type_name(v.dtype)} {names[v]}" for v in self.kernel.scalars.values()
+        ]
+
+    def registers(self) -> list[str]:
+        """The declarations that must stand at the start of an OpenCL kernel."""
+        declare = self._library.matrices.declare
+        functions = (declare(sums.product, number) for sums, number in self.sums.items())
+        return [f"{function}();" for function in functions if function]
+
+    def body(self, queries: Mapping[Query, str]) -> list[str]:
+        """`queries` has expressions that stand for the work-item functions."""
+        names, self._expressions.queries = self.names, queries
+        return [
+            *(f"{names[memory]} += {offset};" for memory, offset in self.offsets.items()),
+            *(f"{type_name(s.product.dtype)} {names[s]}[{s.product.sums}];" for s in self.sums),
+            *self._block(self.kernel.body),
+        ]
 
     def _block(self, block: Block) -> list[str]:
         outer = dict(self.names)
@@ -115,7 +152,7 @@ class KernelPrinter:
         return lines
 
     def _nested(self, block: Block) -> list[str]:
-        return [_INDENT + line for line in self._block(block)]
+        return indented(self._block(block))
 
     def _statement(self, statement: Statement) -> Iterator[str]:
         text = self._expressions.text
@@ -174,7 +211,7 @@ class KernelPrinter:
             )
             return functions.copy(statement.words, not fill.high), *ends, text(mask), text(fill)
         sums = statement if isinstance(statement, Sums) else statement.sums
-        own, name = (sums.product, self._sums.index(sums)), self.names[sums]
+        own, name = (sums.product, self.sums[sums]), self.names[sums]
         match statement:
             case Multiply(_, left, right, lane):
                 factors = (

@@ -62,6 +62,12 @@ def ptx_probe() -> Probe:
     return _probe(library, lines)
 
 
+def phase_probe(fence: str) -> Probe:
+    library, counter = FunctionLibrary(Target(ptx=True, phases=fence)), "(__global uint *)x"
+    arrive, wait = map(library.phased, ("arrive", "await"))
+    return _probe(library, [f"{arrive}({counter});", f"{wait}({counter}, 1);"])
+
+
 def shuffle_probe(spelling: str) -> Probe:
     """Each work-item stores the index of each partner that its sub-group has room for."""
     library = FunctionLibrary(Target(shuffles=spelling))

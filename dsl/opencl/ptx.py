@@ -81,3 +81,20 @@ void $F($T value, __global void *to) {
         :: "l"(to), "r"(v.s0), "r"(v.s1), "r"(v.s2), "r"(v.s3));
 }""",
 }
+
+#: The fences that can follow a wait for other work-groups, best first. `acquire` only drops what
+#: the compute unit has cached, and needs Hopper. The rest needs Volta.
+FENCES = "acquire", "acq_rel"
+PHASED = {
+    "arrive": """
+void $F(__global uint *counter) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], 1;" :: "l"(counter) : "memory");
+}""",
+    "await": """
+void $F(__global uint *counter, uint count) {
+    uint seen;
+    do asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(seen) : "l"(counter) : "memory");
+    while (seen < count);
+    asm volatile("fence.$fence.gpu;" ::: "memory");
+}""",
+}

@@ -14,7 +14,7 @@ import numpy as np
 import tilecl as tl
 from tests.graph.random_programs import DynamicProgram, Program
 from tests.graph.targets import CPU, h100
-from tests.ops.devices import with_matrix_units
+from tests.ops.devices import merging, with_matrix_units
 from tilecl import ops
 from tilecl.dsl.fusion import refining
 from tilecl.dsl.language.state import ACTIVE
@@ -178,12 +178,17 @@ def check_with_gpu_code(seed):
         check_on_device(seed)
 
 
+def check_merged(seed):
+    with tl.use(merging()):
+        check_dynamic(seed, OnDevice()) if seed % 3 == 2 else check_on_device(seed)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     checks = {"host": check_on_host, "kernel": check_in_a_kernel, "device": check_on_device}
-    checks |= {"gpu-code": check_with_gpu_code, "dynamic": check_dynamic}
+    checks |= {"gpu-code": check_with_gpu_code, "merged": check_merged, "dynamic": check_dynamic}
     checks["dynamic-device"] = lambda seed: check_dynamic(seed, OnDevice())
     parser.add_argument("where", choices=checks, nargs="?", default="host")
     options = parser.parse_args()

@@ -1,6 +1,7 @@
 """Kinds of device to plan for, which need not be present."""
 
 import functools
+from dataclasses import replace
 from pathlib import Path
 
 from tilecl.dsl.target import Target
@@ -11,8 +12,10 @@ CPU = Target(cpu=True, lanes=1, vector_width=8, fast_local=False, compute_units=
 
 @functools.cache
 def h100():
+    """Its launches are not merged, so that each group shows."""
     with Database(Path(__file__).parents[2] / "results.db") as database:
-        return next(record for record in database.devices() if "H100" in record.name)
+        record = next(record for record in database.devices() if "H100" in record.name)
+    return replace(record, limits=replace(record.limits, phases=""))
 
 
 def groups_of(function, *args, target=None):

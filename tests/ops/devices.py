@@ -43,3 +43,11 @@ def with_matrix_units():
     extensions = {"", *find()._driver.report.extensions}
     units = tuple(name for name, unit in UNITS.items() if unit.extension in extensions)
     return disguised(**GPU_FACTS, compute_units=4, matrix_units=units)
+
+
+@functools.cache
+def merging(**changes):
+    """As `with_matrix_units`, and its launches are so dear that all are merged that can be."""
+    limits = with_matrix_units()._limits
+    facts = dataclasses.asdict(limits) | {"phases": limits.phases or "acq_rel", "launch_us": 1e4}
+    return disguised(**facts | changes)

@@ -5,8 +5,8 @@ __kernel void row_sum_0_kernel(
     __global const float *restrict x, long x_offset,
     __global float *restrict partial_)
 {
-    x += x_offset;
     __local float shared[64] __attribute__((aligned(16)));
+    x += x_offset;
     int v1 = (int)get_group_id(0);
     int part = v1 >> 2;
     int v2 = part * 16;
@@ -62,11 +62,11 @@ __kernel void row_sum_1_kernel(
     __global const float *restrict partial_,
     __global float *restrict y, long y_offset)
 {
-    y += y_offset;
     __local float shared[2] __attribute__((aligned(16)));
     __local float shared1[2] __attribute__((aligned(16)));
     __local float shared2[2] __attribute__((aligned(16)));
     __local float shared3[2] __attribute__((aligned(16)));
+    y += y_offset;
     int member = (int)get_local_id(0);
     __global const float *p = partial_ + member * 4;
     float4 v1 = *(__global const float4 *)p;

@@ -7,10 +7,10 @@ __kernel void softmax_0_kernel(
     __global const float *restrict x, long x_offset,
     __global float *restrict y, long y_offset)
 {
-    x += x_offset;
-    y += y_offset;
     __local float shared[64] __attribute__((aligned(16)));
     __local float shared1[64] __attribute__((aligned(16)));
+    x += x_offset;
+    y += y_offset;
     int v1 = (int)get_local_id(0);
     int i = (int)get_group_id(0) * 8 + (v1 >> 3);
     int member = v1 & 7;

@@ -47,6 +47,9 @@ class Memories:
                     yield self._numbers[at] if at in self._numbers else self._number(at, 0)
                 case "arena":
                     yield self._number(("arena", next(arenas)), memory.nbytes)
+                case "counters":
+                    zeros = np.zeros(memory.nbytes, "uint8")
+                    yield self._number(("counters", memory.nbytes), 0, zeros)
                 case "table":
                     yield self._number(memory.data, 0, np.frombuffer(memory.data, "uint8"))
                 case _:

@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tilecl.dsl import dtypes, sizes
-from tilecl.dsl.compiled import IMAGE, Compiled, Launch
-from tilecl.graph.description import Location, PlannedGroup
+from tilecl.dsl.compiled import IMAGE, Compiled
+from tilecl.graph.description import Computed, Location, PlannedLaunch
 from tilecl.interop.c_export.literals import PIECE, block, row, string
 from tilecl.interop.c_export.whole.memories import Memories, most_bytes
 from tilecl.interop.c_export.whole.plans import Plan
 from tilecl.interop.c_export.whole.subject import Setting, Subject, Terminal
 from tilecl.interop.c_export.whole.values import Values, real_literal, whole_literal
-from tilecl.runtime.recording import Formula
 from tilecl.runtime.store.records import DeviceRecord
 
 #: How many short items go on one line.
@@ -32,8 +31,8 @@ class File(NamedTuple):
 
 def programs_of(plans: Iterable[Plan]) -> dict[str, Compiled]:
     """The distinct ones by their source, in the order in which kernels.cl holds them."""
-    groups = (group for plan in plans for group, _ in plan.program.launches)
-    return {group.compiled.source: group.compiled for group in groups}
+    launches = (launch for plan in plans for launch in plan.program.launches)
+    return {launch.compiled.source: launch.compiled for launch in launches}
 
 
 class Tables:
@@ -143,29 +142,29 @@ class Tables:
         programs = {source: at for at, source in enumerate(self._programs)}
         for plan, memories in zip(self._plans, self._memories.of_plans, strict=True):
             first = len(steps)
-            for group, launch in plan.program.launches:
+            for planned in plan.program.launches:
+                launch = planned.launch
                 size = (*(launch.needed_size or launch.global_size), 1, 1)[:3]
                 counts = len(arguments), len(launch.arguments), len(launch.local_size)
                 shape = row(map(self._values.place, size)), row((*launch.local_size, 1, 1)[:3])
                 name = string(launch.name)
-                steps.append(row([name, programs[group.compiled.source], *counts, *shape]))
-                arguments += self._arguments(group, launch, memories)
+                steps.append(row([name, programs[planned.compiled.source], *counts, *shape]))
+                arguments += self._arguments(planned, memories)
             plans.append(row([first, len(steps) - first]))
         return steps, arguments, plans
 
-    def _arguments(
-        self, group: PlannedGroup, launch: Launch, memories: Sequence[int]
-    ) -> Iterator[str]:
-        for argument, value in zip(launch.arguments, group.values(launch), strict=True):
+    def _arguments(self, planned: PlannedLaunch, memories: Sequence[int]) -> Iterator[str]:
+        for argument, value in zip(planned.launch.arguments, planned.values, strict=True):
             if isinstance(value, Location) and argument.kind == "buffer":
                 kind = "TCL_AS_IMAGE" if argument.dtype == IMAGE else "TCL_AS_MEMORY"
                 yield row([kind, memories[value.memory]])
                 continue
-            dtype = argument.dtype
-            if isinstance(value, Formula):  # it may be narrower than it is passed
-                dtype = group.call.call.trace.program.scalars[argument.index].dtype
-            number = value.offset if isinstance(value, Location) else value
-            yield row([dtypes.SIZE[argument.dtype], self._values.place(number, dtype)])
+            if isinstance(value, Computed):
+                place = self._values.place(value.formula, value.dtype)
+            else:
+                number = value.offset if isinstance(value, Location) else value
+                place = self._values.place(number, argument.dtype)
+            yield row([dtypes.SIZE[argument.dtype], place])
 
     def _ports(self) -> tuple[list[str], list[int]]:
         ports, places = [], list[int]()

@@ -18,6 +18,7 @@ ROWS, COLUMNS = PAIR * DOWN, PAIR * ACROSS
 STEP, CHUNK, BANKS = 32, 16, 128
 
 _HALVES = frozenset({("float16", "float16"), ("bfloat16", "bfloat16")})
+_SINGLES = frozenset({("float32", "float32")})
 _BYTES = frozenset(itertools.product(("int8", "uint8"), repeat=2))
 
 
@@ -35,6 +36,8 @@ class MatrixUnit:
     warps: int = 1
     #: Its multiply-adds of whole words, in the time of a plain instruction.
     speed: float = 1
+    #: Whether it serves online reductions only.
+    online: bool = False
 
 
 #: The fastest first. `dsl/opencl/matrices.py` has their spellings.
@@ -44,6 +47,8 @@ UNITS = {
         MatrixUnit("wgmma", _HALVES | _BYTES, asynchronous=True, warps=4, speed=8),
         MatrixUnit("mma.sync", _HALVES | _BYTES, asynchronous=True, speed=4.5),
         MatrixUnit("dp4a", _BYTES, speed=0.5),
+        # Plain multiply-adds. Other products reach their full speed without a unit's layout.
+        MatrixUnit("fma", _SINGLES, asynchronous=True, speed=0.5, online=True),
         MatrixUnit("dot", _BYTES, "cl_khr_integer_dot_product"),
         MatrixUnit(
             "arm_dot",

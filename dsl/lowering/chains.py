@@ -45,7 +45,7 @@ class Chain:
         self._points = [row[0].point for row in self._rows]
         narrow = [node for node in plan.online.factors if node not in plan.online.wide]
         jobs = [(node, n, point) for node in narrow for n, point in enumerate(self._points)]
-        self._running = Running(reducer, self._points, jobs, coarse=True)
+        self._running = Running(reducer, self._points, jobs, coarse=plan.matrix.element == 2)
         self._wide = Fragments(
             self._evaluator, plan, reducer.frame, plan.online.wide, self._team.warp > 1
         )

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tilecl.dsl import ir
+from tilecl.dsl import dtypes, ir
 from tilecl.dsl.analysis.affine import Affine
 from tilecl.dsl.lowering.boxes import Frame
 from tilecl.dsl.lowering.code import Collect, Held, Multiply, Rescale, Settle, Sums, Value
@@ -73,7 +73,7 @@ class Fragments:
             columns=right.slots // COLUMNS if scores else self._across.outputs // PAIR,
             traded=right.turned and self._across.size > PAIR and not scores,
             single=scores,
-            held=weighted and shuffles,
+            held=weighted and shuffles and not self._use.unit.online,
         )
 
     def multiply(self, trip: Affine, state: State) -> State:
@@ -112,12 +112,14 @@ class Fragments:
         """The same, in a box."""
         code, box, (column, row) = self._code, product.left, self._own
         memory = code.memory.local("weights", "weights", box.dtype, box.slots * box.terms)
+        pairs = CHUNK // dtypes.SIZE[box.dtype] // PAIR
         code.build.keep([value for values in rows for value in values])
         code.build.barrier()
         for gap, values in zip(self._down.gaps, rows, strict=True):
             for number, value in enumerate(values):
-                line = self._row + row + (number // PAIR * box.slots + gap)
-                address = line * COLUMNS + column * PAIR + number % PAIR
+                panel, pair = divmod(column + number // PAIR * ACROSS, pairs)
+                line = self._row + row + panel * box.slots + gap
+                address = (line * pairs + pair) * PAIR + number % PAIR
                 code.memory.store(memory, address, value, code.true)
         code.build.barrier()
         return code.memory.pointer(memory, Affine()), self._firsts[0]

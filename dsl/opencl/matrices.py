@@ -8,7 +8,17 @@ from string import Template
 
 from tilecl.dsl import dtypes
 from tilecl.dsl.compiled import Edit
-from tilecl.dsl.matrices import BANKS, CHUNK, COLUMNS, STEP, MatrixUnit, Swizzled, WarpProduct
+from tilecl.dsl.matrices import (
+    ACROSS,
+    BANKS,
+    CHUNK,
+    COLUMNS,
+    PAIR,
+    STEP,
+    MatrixUnit,
+    Swizzled,
+    WarpProduct,
+)
 from tilecl.dsl.opencl import hopper
 from tilecl.dsl.opencl.spelling import type_name
 
@@ -24,17 +34,15 @@ _HEAD = """
 void $F($S *sums, $left, __local const uchar *b, int column, int lane)"""
 
 #: A lane reads all that its own sums need.
-_BY_LANE = """
+_BY_LANE = """$unrolled
     for (int term = 0; term < $terms; term += $chunk) {
         uint4 left[2 * $rows];
         #pragma unroll
-        for (int i = 0; i < 2 * $rows; i++) {
-            int slot = row + i / 2 * $gap + i % 2 * 8 + lane / 4;
-            left[i] = $read_left(a, slot, term);
-        }
+        for (int i = 0; i < 2 * $rows; i++)
+            left[i] = $read_left(a, row + lane / 4, i / 2 * $gap + i % 2 * 8, term);
         #pragma unroll
         for (int j = 0; j < 2 * $columns; j++) {
-            uint4 right = $read_right(b, column + $own_column, term);
+            uint4 right = $read_right(b, column + $own_column, $own_block, term);
             #pragma unroll
             for (int i = 0; i < 2 * $rows; i++) {
                 int n = (i / 2 * $columns + j / 2) * 4 + i % 2 * 2 + j % 2;
@@ -44,20 +52,49 @@ _BY_LANE = """
         }
     }"""
 
+#: The same for float32, where a box's slots lie side by side: $run columns come in one load.
+_BY_ROWS = """
+    #pragma unroll 2
+    for (int first = 0; first < $terms; first += 4) {
+        float left[2 * $rows][4];
+        #pragma unroll
+        for (int i = 0; i < 2 * $rows; i++) {
+            float4 run = as_float4($read_left(a, row + lane / 4, i / 2 * $gap + i % 2 * 8, first));
+            left[i][0] = run.s0, left[i][1] = run.s1, left[i][2] = run.s2, left[i][3] = run.s3;
+        }
+        #pragma unroll
+        for (int step = 0; step < 4 * 2 * $columns; step += $run) {
+            int term = first + step / (2 * $columns), j = step % (2 * $columns);
+            int slot = column + $own_column + $own_block;
+            float$run run = *(__local const float$run *)(b + $at);
+            float right[] = {$lanes};
+            #pragma unroll
+            for (int k = 0; k < 2 * $rows * $run; k++) {
+                int i = k / $run, own = j + k % $run;
+                int n = (i / 2 * $columns + own / 2) * 4 + i % 2 * 2 + own % 2;
+                sums[n] = fma(left[i][step / (2 * $columns)], right[k % $run], sums[n]);
+            }
+        }
+    }"""
+
+#: It reads a slot that lies a multiple of 8 `later`, which the swizzle does not see.
 _READ = """
-uint4 $F(__local const uchar *box, int slot, int term) {
-    return *(__local const uint4 *)(box + $at);
+uint4 $F(__local const uchar *box, int slot, int later, int term) {
+    return *(__local const uint4 *)(box + $at + later * $panel);
 }"""
 
 _READ_TURNED = """
-uint4 $F(__local const uchar *box, int slot, int first) {
-    ushort terms[8];
-    for (int term = first; term < first + 8; term++)
-        terms[term - first] = *(__local const ushort *)(box + $at);
-    return as_uint4(vload8(0, terms));
+uint4 $F(__local const uchar *box, int slot, int later, int first) {
+    $T terms[$chunk];
+    slot += later;
+    for (int term = first; term < first + $chunk; term++)
+        terms[term - first] = *(__local const $T *)(box + $at);
+    return as_uint4(vload$chunk(0, terms));
 }"""
 
 _DOTS = {
+    "float32": """
+    return fma(as_float(a), as_float(b), sum);""",
     "float16": """
     float2 x = vload_half2(0, (const half *)&a), y = vload_half2(0, (const half *)&b);
     return sum + x.s0 * y.s0 + x.s1 * y.s1;""",
@@ -216,18 +253,23 @@ class MatrixFunctions:
         read = "" if product.held else self._reader(product.left, fragments)
         left = "const uint4 *a" if product.held else "__local const uchar *a, int row"
         blanks = {"left": left, "read_left": read}
-        blanks["read_right"] = self._reader(product.right, fragments)
+        by_rows = product.right.turned and product.right.dtype == "float32"
+        blanks["read_right"] = "" if by_rows else self._reader(product.right, fragments)
         if fragments:
             body, blanks["mma"] = _MMA_SYNC, self._add("mma", _MMA, product)
             fragment = Template(_FROM_WORDS if product.held else _FROM_BOX)
             blanks["fragment"] = fragment.substitute(_blanks(product), read=read)
         else:
-            body, blanks["dot"] = _BY_LANE, self._dot(product)
-            blanks["own_column"] = (
-                "j / 8 * 32 + lane % 4 * 8 + j % 8"
-                if product.traded
-                else f"j / 2 * {COLUMNS} + lane % 4 * 2 + j % 2"
-            )
+            own = COLUMNS if product.traded else PAIR
+            blanks["own_column"] = f"lane % {ACROSS} * {own} + j % {own}"
+            blanks["own_block"] = f"j / {own} * {ACROSS * own}"
+            if by_rows:
+                body, run = _BY_ROWS, 4 if product.traded else 2
+                lanes = ", ".join(f"run.s{lane}" for lane in range(run))
+                blanks |= {"run": str(run), "lanes": lanes, "at": self._place(product.right)}
+            else:
+                body, blanks["dot"] = _BY_LANE, self._dot(product)
+                blanks["unrolled"] = "\n    #pragma unroll 2" * product.unit.online
         if self._edited(product.unit):
             body = hopper.either(hopper.multiply(product, number), body)
         return self._add("multiply", f"{_HEAD} {{{body}\n}}", product, **blanks)
@@ -256,7 +298,7 @@ class MatrixFunctions:
 
     def settle(self, unit: MatrixUnit, copies: int, products: int) -> str | None:
         """It ends a trip's copies, and waits until only so many trips' are under way."""
-        if not self._by_fragments(unit):
+        if not (self._ptx and unit.asynchronous):
             return None
         body = f"""
     asm volatile("cp.async.commit_group; cp.async.wait_group {copies};" ::: "memory");"""
@@ -265,20 +307,27 @@ class MatrixFunctions:
         return self._add("settle", f"void $F(void) {{{body}\n}}")
 
     def _by_fragments(self, unit: MatrixUnit) -> bool:
-        return self._ptx and unit.name not in _WORDS
+        return self._ptx and unit.name not in _WORDS and not unit.online
 
     def _edited(self, unit: MatrixUnit) -> bool:
         if edited := self._ptx and unit.name == "wgmma":
             self.edit = hopper.EDIT
         return edited
 
-    def _reader(self, box: Swizzled, fragments: bool) -> str:
+    def _place(self, box: Swizzled) -> str:
+        """An expression for the byte at which a `slot` has a `term`."""
         line, along = ("term", "slot") if box.turned else ("slot", "term")
         swizzled, size = self._add("swizzled", _SWIZZLED), dtypes.SIZE[box.dtype]
-        at = f"{swizzled}({line}, {along} * {size}, {box.lines}, {box.panel})"
+        return f"{swizzled}({line}, {along} * {size}, {box.lines}, {box.panel})"
+
+    def _reader(self, box: Swizzled, fragments: bool) -> str:
+        at, line = self._place(box), "term" if box.turned else "slot"
         if fragments:
             return self._add("fragment", _FRAGMENT, at=at, lines=line, turn=".trans" * box.turned)
-        return self._add("terms", _READ_TURNED if box.turned else _READ, at=at)
+        if not box.turned:
+            return self._add("terms", _READ, at=at, panel=str(box.panel))
+        chunk = str(CHUNK // dtypes.SIZE[box.dtype])
+        return self._add("terms", _READ_TURNED, at=at, T=type_name(box.dtype), chunk=chunk)
 
     def _dot(self, product: WarpProduct) -> str:
         """An extension's instruction serves wherever the source is built with that extension."""
@@ -287,7 +336,7 @@ class MatrixFunctions:
         if unit.extension:
             body = f"\n#ifdef {unit.extension}{_WORDS[unit.name]}\n#else{body}\n#endif"
             self._extensions[unit.extension] = None
-        elif self._ptx:
+        elif self._ptx and unit.name in _WORDS:
             body = _WORDS[unit.name]
         signs = {"a": _PTX_TYPES[left][0], "b": _PTX_TYPES[right][0]}
         return self._add(

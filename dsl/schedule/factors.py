@@ -43,7 +43,8 @@ def place_factor(
     contiguous = min(terms, slots, key=lambda side: stride_along(access, side))
     whole, items = CHUNK // size, math.prod(plan.local_size)
     run = math.gcd(row_length(access, contiguous.dim), contiguous.length, whole) if access else 1
-    panel = _turned_panel(plan, slots) if contiguous is slots and run == whole and size > 1 else 0
+    turns = contiguous is slots and run == whole and size > 1
+    panel = _turned_panel(plan, slots, size) if turns else 0
     lines, along = (terms, slots) if panel else (slots, terms)
     shares = dict.fromkeys(others, Share()) | {lines: Share()}
     held = plan.matrix.run(terms.length)
@@ -106,16 +107,16 @@ def _roles(plan: Plan, sides: Sequence[Side], step: int) -> tuple[Side, Side, li
     return terms, slots, [side for side in sides if side not in (spans[0], slots)]
 
 
-def _turned_panel(plan: Plan, slots: Side) -> int:
-    """The bytes in a panel if the slots of 16-bit factors lie side by side, or 0 if they cannot.
+def _turned_panel(plan: Plan, slots: Side, size: int) -> int:
+    """The bytes in a panel if the slots of float factors lie side by side, or 0 if they cannot.
 
     Such a box is not woven. So a lane's tile across is a pair, or the eight that it trades for.
     """
     assert plan.matrix
     if not isinstance(slots, Slots):
-        return math.gcd(PAIR * slots.length, BANKS)
+        return math.gcd(size * slots.length, BANKS)
     tiling, length = slots.tiling, slots.length
     if tiling in plan.grid[0]:
         length //= tiling.abreast // ACROSS if plan.matrix.unit.warps > 1 else 1
-    panel = math.gcd(PAIR * length, BANKS)
+    panel = math.gcd(size * length, BANKS)
     return panel if panel >= STEP and tiling.size in (1, PAIR, COLUMNS) else 0

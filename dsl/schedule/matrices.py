@@ -68,7 +68,7 @@ def matrix_uses(nest: Nest, target: Target, reuses: Mapping[str, Reuse]) -> dict
         u for u in UNITS.values() if u.name in target.matrix_units and items >= u.warps * LANES
     ]
     operands = operands_of(nest, reuses) if units else None
-    uses = [_use(nest, reuses, operands, unit) for unit in units if operands]
+    uses = [_use(nest, reuses, operands, unit) for unit in units if operands and not unit.online]
     uses += [_chain(nest, nest.online, reuses, unit) for unit in units if nest.online]
     uses += [_holding(nest, use) for use in uses if use and not nest.online]
     return {use.name: use for use in uses if use}
@@ -124,7 +124,7 @@ def _use(
 def _chain(
     nest: Nest, online: Online, reuses: Mapping[str, Reuse], unit: MatrixUnit
 ) -> MatrixUse | None:
-    """The unit takes the scores' products, and those of the weights, which it must round."""
+    """The unit takes the scores' products, and those of the weights, which it may have to round."""
     names = {reuse.value: name for name, reuse in reuses.items()}
     across, rows = online.across[-1], sharing_rows(nest, online)
     factors: dict[ir.Reduce, tuple[ir.Expr, ir.Expr]] = {}

@@ -159,8 +159,9 @@ class MatrixPlanner(Planner):
             power_above(ceil_div(dim.extent, STAGED_CHAIN)), SCRATCH_BYTES // partial
         ):
             raise Refusal(f"{sweep.parts} parts would take too much scratch memory", ["split"])
-        # An online reduction's result has 16 bits, which no chain's error reaches.
-        floats = any(node.dtype in dtypes.FLOATS for node in use.factors) and not self._nest.online
+        # No chain's error reaches an online reduction's result of 16 bits.
+        coarse = self._nest.online and use.element == 2
+        floats = any(node.dtype in dtypes.FLOATS for node in use.factors) and not coarse
         if sweep.longest > STAGED_CHAIN and floats:
             raise Refusal(f"a unit adds at most {STAGED_CHAIN} terms in a part", ["matrix"])
         trips = sweep.trips_per_part

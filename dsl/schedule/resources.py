@@ -59,12 +59,15 @@ def local_bytes(plan: Plan, nest: Nest) -> int:
 
 
 def relayed(plan: Plan, target: Target) -> int:
-    """The local memory through which lanes trade a held factor, and peaks, with no shuffles."""
-    if target.ptx or not (plan.matrix and (plan.online or plan.matrix.held)):
+    """The local memory through which lanes trade a held factor, and peaks, if not by shuffles."""
+    if not (plan.matrix and (plan.online or plan.matrix.held)):
         return 0
     (down,), terms = plan.grid[1], next(sweep.stride for sweep in plan.sweeps if sweep.staged)
     traded = len(plan.online.nodes) + 2 if plan.online else 0
-    return 4 * down.outputs * math.prod(plan.local_size) * traded + 2 * down.together * terms
+    factor = plan.matrix.element * down.together * terms
+    if target.ptx:
+        return factor * plan.matrix.unit.online
+    return 4 * down.outputs * math.prod(plan.local_size) * traded + factor
 
 
 def matrix_bytes(target: Target) -> int:

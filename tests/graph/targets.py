@@ -15,7 +15,10 @@ def h100():
     """Its launches are not merged, so that each group shows."""
     with Database(Path(__file__).parents[2] / "results.db") as database:
         record = next(record for record in database.devices() if "H100" in record.name)
-    return replace(record, limits=replace(record.limits, phases=""))
+    return replace(
+        record,
+        limits=replace(record.limits, phases="", matrix_units=("wgmma", "mma.sync", "dp4a", "fma")),
+    )
 
 
 def groups_of(function, *args, target=None):

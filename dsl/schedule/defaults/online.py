@@ -16,6 +16,8 @@ from tilecl.dsl.schedule.tiling import ceil_div, power_above, power_below
 #: Several small ones are best, since one takes its powers while another multiplies.
 _NARROW = (4, 1, 64, 4), (4, 1, 128, 3), (8, 1, 64, 2), (4, 2, 128, 2), (4, 2, 64, 2)
 _WIDE = (8, 1, 64, 2), (4, 2, 64, 2), (4, 1, 64, 2), (4, 1, 32, 3)
+#: Plain multiply-adds need several rows in each lane, which share its loads.
+_PLAIN = (4, 2, 32, 2), (4, 2, 64, 1), (4, 1, 64, 2), (8, 1, 32, 2), (2, 2, 32, 4), (4, 1, 32, 3)
 _FEW_ROWS = (2, 1, 32, 1), (2, 1, 16, 1), (2, 1, 64, 1)
 
 #: A part of a split span has at least this many terms, or in decoding these, while units are idle.
@@ -67,6 +69,9 @@ def _on_units(features: LoopFeatures, online: Online, rows: int) -> Iterator[Con
         shapes: Sequence[tuple[int, ...]] = (
             _NARROW if use.operands.across.extent * len(online.wide) <= 64 else _WIDE
         )
+        if use.unit.online:
+            # Wider sums leave no registers for a second block of rows.
+            shapes = _PLAIN if shapes is _NARROW else [each for each in _PLAIN if each[1] == 1]
         if rows <= least * ROWS // 2 and least > 1:
             continue
         if rows <= 2 * ROWS:

@@ -11,7 +11,7 @@ from tests.dsl.verifying import verified
 from tests.ops.devices import both_styles, with_matrix_units
 from tilecl.dsl.schedule.space import plans
 
-#: The style after a CPU's and a GPU's.
+#: The style after a CPU's and a GPU's. The next is the same in float32.
 MATRIX = 2
 
 
@@ -23,10 +23,10 @@ def random_config(space, rng, style):
         knob = name.partition(".")[2]
         if knob == "repeated":
             config[name] = "recomputed"
-        elif knob == "matrix" and style == MATRIX:
+        elif knob == "matrix" and style >= MATRIX:
             config[name] = str(rng.choice(space.knobs[name][1:]))
         elif knob in ("unroll.j", "split", "stages"):
-            depths = [16, 32, 64] if style == MATRIX else [1, 3, 4, 6]
+            depths = [16, 32, 64] if style >= MATRIX else [1, 3, 4, 6]
             config[name] = int(rng.choice(depths if knob == "unroll.j" else [1, 1, 2, 3, 4]))
         elif rng.random() < 0.25:
             config[name] = min(other[name], 3) if knob.startswith(("item", "un")) else other[name]
@@ -45,8 +45,9 @@ def assert_near(actual, expected, note=""):
 def attempt(seed, style):
     """Gives the plan that it ran, and raises if a result is wrong."""
     rng = np.random.default_rng([seed, style])
-    args = random_arguments(rng, ["float16", "bfloat16"] if style == MATRIX else ["f4", "f4", "f2"])
-    with tl.use((*both_styles(), with_matrix_units())[style]), verified():
+    types = (["f4", "f4", "f2"], ["float16", "bfloat16"], ["f4"])[max(style - 1, 0)]
+    args = random_arguments(rng, types)
+    with tl.use((*both_styles(), with_matrix_units())[min(style, MATRIX)]), verified():
         space = attend.workload(*args).space
         config = random_config(space, rng, style)
         actual = attend.prepare(*args, config=config)(*args)
@@ -59,10 +60,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
-    parser.add_argument("--style", type=int, help="0 for a CPU, 1 for a GPU, 2 for matrix units")
+    parser.add_argument(
+        "--style", type=int, help="0: a CPU; 1: a GPU; 2: matrix units; 3: in float32"
+    )
     options = parser.parse_args()
     for seed in range(options.first, options.first + options.count):
-        attempt(seed, seed % 3 if options.style is None else options.style)
+        attempt(seed, seed % 4 if options.style is None else options.style)
 
 
 if __name__ == "__main__":

@@ -20,10 +20,10 @@ FORMS = [
 ]
 
 
-@pytest.mark.parametrize("style", range(3))
+@pytest.mark.parametrize("style", range(4))
 @pytest.mark.parametrize("seed", range(4))
 def test_a_random_form_agrees_with_the_interpreter(seed, style):
-    assert bool(attempt(seed, style).matrix) == (style == MATRIX)
+    assert bool(attempt(seed, style).matrix) == (style >= MATRIX)
 
 
 @pytest.mark.parametrize("form", FORMS, ids=str)

@@ -1,12 +1,13 @@
 """Decoding one sequence of Llama 3.2 1B's shape, with random weights, beside compiled PyTorch.
 
-    python -m benchmarks.decoding [--divisor N] [--tuned-peer]
+    python -m benchmarks.decoding [--divisor N] [--budget SECONDS] [--tuned-peer]
 
 Each token feeds the next on the device, from the middle of a static cache on. The logits of every
 contender are checked against PyTorch's in float32. The floor is the time to read the weights.
 """
 
 import argparse
+import functools
 import itertools
 import statistics
 import time
@@ -16,6 +17,7 @@ import torch
 import tilecl as tl
 from benchmarks.libraries import pytorch_decoder
 from examples.llm.decoder import Decoder, Shape
+from tilecl import tuner
 
 BYTES_PER_US = 3.02e6
 GROUP = 128
@@ -113,7 +115,13 @@ class Race:
             times.append(time.perf_counter() - began)
         return statistics.median(times) / count * 1e6
 
-    def results(self, peer=True, tuned_peer=False):
+    def tune(self, decoder, seconds):
+        step = functools.partial(decoder.step, tl.full(1, 1, "int64"), self.start)
+        with tl.capture() as workloads:
+            step()
+        tuner.tune(workloads, total=seconds, program=step)
+
+    def results(self, peer=True, tuned_peer=False, budget=0):
         """Each contender's name, its microseconds for a token, and its floor."""
         for name, group in ("4-bit", GROUP), ("float16", None):
             ours = self.ours(group)
@@ -121,7 +129,13 @@ class Race:
             linears = [(n.qkv, n.output, n.gate, n.up, n.down) for n in ours.layers]
             read = (t for each in itertools.chain([ours.head], *linears) for t in each.weights)
             floor = sum(t.size * t.dtype.itemsize for t in read) / BYTES_PER_US
-            yield f"tilecl, {name}", self.microseconds(self.our_run(ours), expected), floor
+            timed = functools.partial(self.microseconds, self.our_run(ours), expected)
+            if budget:
+                with tl.untuned():
+                    untuned = timed()
+                yield f"tilecl, {name}, untuned", untuned, floor
+                self.tune(ours, budget)
+            yield f"tilecl, {name}", timed(), floor
         if peer:
             theirs = self.theirs(ours, torch.float16)
             theirs.compile(tuned_peer)
@@ -157,14 +171,19 @@ def main():
     parser.add_argument(
         "--tuned-peer", action="store_true", help="PyTorch tunes its own matrix-vector products"
     )
+    parser.add_argument("--budget", type=float, default=0, help="seconds of tuning for each")
     options = parser.parse_args()
     print("| Decoder | µs for a token | Share of an H100's floor |\n|---|--:|--:|")
-    times = []
+    times, race = {}, Race(options.divisor)
     with torch.no_grad():
-        for name, us, floor in Race(options.divisor).results(tuned_peer=options.tuned_peer):
+        for name, us, floor in race.results(tuned_peer=options.tuned_peer, budget=options.budget):
             print(f"| {name} | {us:,.0f} | {floor / us:.0%} |", flush=True)
-            times.append(us)
-    packed, plain, peer = times
+            times[name] = us
+    packed, plain, peer = (
+        times["tilecl, 4-bit"],
+        times["tilecl, float16"],
+        times["PyTorch, float16"],
+    )
     print(f"\nOver PyTorch's speed: {peer / plain:.2f} in float16, {peer / packed:.2f} in 4 bits.")
 
 

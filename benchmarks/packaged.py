@@ -1,7 +1,7 @@
 """Makes the packaged database fresh, on the kind of device that its winners are for.
 
-Each stale winner is timed again, and searched only if it has slowed. Winners of workloads that
-are no benchmark's stay as they are.
+Each stale winner is timed again, and searched only if it has slowed. Those of networks need
+their model files, as `benchmarks.networks` leaves them in its folder.
 """
 
 import argparse
@@ -11,8 +11,9 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import attention, contractions, plan, sequences
-from tilecl import tuner
+from tilecl import interop, tuner
 from tilecl.dsl.compiler import VERSION
+from tilecl.interop import groups
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.ranking import Versions
 
@@ -45,12 +46,15 @@ def refresh(workloads: list, source: Path, output: Path, total: float) -> int:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
     parser.add_argument("--total", type=float, default=50, help="the most seconds of tuning")
     parser.add_argument("--db", type=Path, default=PACKAGED, help="the database to start from")
     parser.add_argument("-o", "--output", type=Path, help="by default, that database")
     options = parser.parse_args()
     os.environ["TILECL_PACKAGED_DB"] = "0"
     workloads = [row.case.workload() for row in rows()]
+    for model in map(interop.load, options.models):
+        workloads += model.prepare(*groups.examples(model)[0]).workloads
     if stale := refresh(workloads, options.db, options.output or options.db, options.total):
         raise SystemExit(f"{stale} winners are still stale: run this again on the output.")
     print("Every winner is fresh.")

@@ -1,7 +1,6 @@
 """What a run measures: each case with its contenders, and the part of that which was asked for."""
 
 import math
-import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from benchmarks import attention, contractions, kernels, sequences
 from benchmarks.cases import LAYERS, Case, Input, cases, layer_case
+from benchmarks.patterns import budgets_of
 from benchmarks.results import Cell
 
 #: tilecl's contenders are named after the database that each dispatches from. These are tuned,
@@ -103,13 +103,7 @@ def select(found: Sequence[Row], patterns: Sequence[str], budget: float) -> list
 
     The ceilings on which their floors rest come with them.
     """
-    budgets: dict[str, float] = {}
-    for pattern in patterns or [""]:
-        expression, _, seconds = pattern.partition("=")
-        keys = [row.key for row in found if re.search(expression, row.key)]
-        if not keys:
-            raise ValueError(f"no workload matches {expression!r}; --list shows their names")
-        budgets = dict.fromkeys(keys, float(seconds or budget)) | budgets
+    budgets = budgets_of([row.key for row in found], patterns, budget)
     types = {"float32", *(row.case.product_type for row in found if row.key in budgets)}
     return [
         (row, budgets.get(row.key, budget))

@@ -22,7 +22,7 @@ _LONG_ROUNDS = 5
 #: The old configs must win this share of the rounds, since much would be lost to noise.
 _SURE = 0.85
 #: What loading a workload's two programs takes, and the most that a race may have of a total.
-_LOAD_SECONDS, _SHARE = 0.06, 0.2
+_LOAD_SECONDS, _SHARE = 0.06, 1 / 3
 #: The same where launches are merged, and so must be built for the new configs.
 _MERGED_SECONDS = 0.15
 

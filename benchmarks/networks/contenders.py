@@ -4,6 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,12 @@ class Ready:
     read: Callable[[], np.ndarray]
     #: Columns of the results' table.
     notes: dict[str, float]
-    #: Tunes it for so many seconds.
-    tune: Callable[[float], object] | None = None
+    #: Only tilecl has the rest. This tunes it for so many seconds, and gives the trials.
+    tune: Callable[[float], int] | None = None
+    #: In its block, calls run default configs.
+    untuned: Callable[[], AbstractContextManager[object]] | None = None
+    #: The columns that follow from its configs.
+    planned: Callable[[], dict[str, float]] | None = None
 
 
 def tilecl(race: Race, file: Path, x: np.ndarray) -> Ready:
@@ -36,21 +41,22 @@ def tilecl(race: Race, file: Path, x: np.ndarray) -> Ready:
     (y,) = model(tensor)
     tl.synchronize()
     seconds, prepared = time.perf_counter() - start, model.prepare(tensor)
-    held = connection_of(y.device).queue.pool.active_bytes
+    beside = connection_of(y.device).queue.pool.active_bytes - prepared.temp_bytes
     call = functools.partial(model, tensor)
 
-    def tune(seconds: float) -> None:
+    def tune(seconds: float) -> int:
         with tl.capture() as workloads:
             call()
-        tuner.tune(workloads, total=seconds, program=call)
+        return sum(result.trials for result in tuner.tune(workloads, total=seconds, program=call))
 
-    return Ready(
-        call,
-        tl.synchronize,
-        lambda: model(tensor)[0].numpy(),
-        {"first_run_s": seconds, "launches": len(prepared.launches), "memory_mb": held / 1e6},
-        tune,
-    )
+    def planned() -> dict[str, float]:
+        now = model.prepare(tensor)
+        return {"launches": len(now.launches), "memory_mb": (beside + now.temp_bytes) / 1e6}
+
+    def read() -> np.ndarray:
+        return call()[0].numpy()
+
+    return Ready(call, tl.synchronize, read, {"first_run_s": seconds}, tune, tl.untuned, planned)
 
 
 def compiled_pytorch(race: Race, file: Path, x: np.ndarray) -> Ready:

@@ -1,7 +1,10 @@
 """A lane is one contender of one race, in a process of its own, where these functions run."""
 
 import os
+import time
+from contextlib import nullcontext
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -23,11 +26,22 @@ def start(caches: Path, database: Path) -> int:
     return os.getpid()
 
 
-def prepare(race: Race, contender: str, folder: Path) -> dict[str, float]:
+def prepare(race: Race, contender: str, folder: Path, alone: bool) -> dict[str, float]:
     file, x, expected = (_quantized if race.dtype == "int8" else _floating)(race, contender, folder)
-    ready = CONTENDERS[contender](race, file, x)
+    # Beside other races there are no cores to spare, and helpers would fill a GPU's memory.
+    crowded = contender == "tilecl" and not alone
+    with mock.patch("tilecl.runtime.builders._MOST_HELPERS", 0) if crowded else nullcontext():
+        ready = CONTENDERS[contender](race, file, x)
+        if crowded:
+            with ready.untuned():
+                ready.call()
     _prepared[contender] = ready, expected
     return ready.notes
+
+
+def notes() -> dict[str, float]:
+    """Those that tuning may have changed."""
+    return _prepared["tilecl"][0].planned()
 
 
 def error(race: Race, contender: str) -> float:
@@ -45,8 +59,19 @@ def milliseconds(contender: str, round_seconds: float) -> float:
     return 1e3 * median_seconds(ready.call, ready.wait, round_seconds)
 
 
-def tune(seconds: float) -> None:
-    _prepared["tilecl"][0].tune(seconds)
+def untuned_milliseconds(race: Race, round_seconds: float) -> float:
+    with _prepared["tilecl"][0].untuned():
+        error(race, "tilecl")
+        return milliseconds("tilecl", round_seconds)
+
+
+def tune(race: Race, seconds: float) -> float:
+    """Gives the seconds that it took."""
+    start = time.perf_counter()
+    trials = _prepared["tilecl"][0].tune(seconds)
+    taken = time.perf_counter() - start
+    print(f"{race.name}: {trials} trials in {taken:.1f} s of {seconds:g}", flush=True)
+    return taken
 
 
 def _floating(race: Race, contender: str, folder: Path) -> tuple[Path, np.ndarray, np.ndarray]:

@@ -6,7 +6,7 @@ import signal
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -28,8 +28,8 @@ class Settings:
     folder: Path
     device: str
     gpu: bool
-    #: Seconds of tuning for each race.
-    budget: float
+    #: Seconds of tuning, by the race's name.
+    budgets: Mapping[str, float]
     #: The most seconds that preparing may take.
     patience: float
     peers: bool
@@ -43,8 +43,8 @@ class Lane:
         self._id = self._process.submit(lanes.start, caches, self._folder.absolute() / "tuned.db")
         stack.callback(self.close)
 
-    def prepare(self) -> Future:
-        return self._process.submit(lanes.prepare, self.race, self.contender, self._folder)
+    def prepare(self, alone: bool) -> Future:
+        return self._process.submit(lanes.prepare, self.race, self.contender, self._folder, alone)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return self._process.submit(function, *arguments).result()
@@ -61,7 +61,7 @@ def raced(races: Sequence[Race], settings: Settings) -> Iterator[Row]:
         field = {r: [Lane(r, name, settings, stack) for name in names[r]] for r in races}
         prepared = {}
         for lane in (lane for pair in field.values() for lane in pair):
-            prepared[lane] = lane.prepare()
+            prepared[lane] = lane.prepare(alone=len(races) == 1)
             if len(races) == 1:
                 wait(prepared.values(), settings.patience)
         _, late = wait(prepared.values(), settings.patience * (len(races) > 1))
@@ -81,21 +81,18 @@ def raced(races: Sequence[Race], settings: Settings) -> Iterator[Row]:
 
 
 def _measured(pair: Sequence[Lane], settings: Settings) -> dict[str, float]:
-    def times(contenders: Sequence[Lane]) -> list[float]:
-        seconds = _GPU_ROUND if settings.gpu else CPU_ROUND
-        turns = [
-            [lane.ask(lanes.milliseconds, lane.contender, seconds) for lane in contenders]
-            for _ in range(_TURNS)
-        ]
-        return [statistics.median(each) for each in zip(*turns, strict=True)]
-
     def errors() -> list[float]:
         return [lane.ask(lanes.error, lane.race, lane.contender) for lane in pair]
 
-    found = {}
-    if settings.budget:
+    ours, found = pair[0], {}
+    if budget := settings.budgets[ours.race.name]:
         errors()
-        found = {"untuned_ms": times(pair[:1])[0], "tuning_s": settings.budget}
-        pair[0].ask(lanes.tune, settings.budget)
+        found["tuning_s"] = ours.ask(lanes.tune, ours.race, budget)
     found |= zip(("error", "peer_error"), errors(), strict=False)
-    return found | dict(zip(("ms", "peer_ms"), times(pair), strict=False))
+    seconds = _GPU_ROUND if settings.gpu else CPU_ROUND
+    jobs = [(lane, lanes.milliseconds, lane.contender) for lane in pair]
+    jobs.insert(0, (ours, lanes.untuned_milliseconds, ours.race))
+    turns = [[lane.ask(*job, seconds) for lane, *job in jobs] for _ in range(_TURNS)]
+    times = map(statistics.median, zip(*turns, strict=True))
+    notes = ours.ask(lanes.notes)
+    return found | notes | dict(zip(("untuned_ms", "ms", "peer_ms"), times, strict=False))

@@ -3,7 +3,7 @@
 import csv
 import statistics
 from collections.abc import Iterable, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import astuple, dataclass, fields, replace
 from itertools import groupby
 from pathlib import Path
 
@@ -21,7 +21,7 @@ class Row:
     peer: str
     ms: float
     peer_ms: float | None = None
-    #: Only where it was tuned.
+    #: With default configs, and not the folder's or the packaged winners.
     untuned_ms: float | None = None
     tuning_s: float | None = None
     launches: float | None = None
@@ -72,6 +72,12 @@ def merge(path: Path, rows: Iterable[Row]) -> list[Row]:
     return merged
 
 
+def with_earlier_tuning(row: Row, earlier: Iterable[Row]) -> Row:
+    """A folder keeps its winners, so the seconds of tuning add up too."""
+    same = (each for each in earlier if (each.kind, each.network) == (row.kind, row.network))
+    return replace(row, tuning_s=sum(each.tuning_s or 0 for each in (row, *same)) or None)
+
+
 def summary(rows: Sequence[Row]) -> str:
     """The geometric mean and the worst of each kind of race, less the held-out networks."""
     counted = [row for row in rows if row.lead and row.network not in HELD_OUT]
@@ -79,11 +85,16 @@ def summary(rows: Sequence[Row]) -> str:
     for (device, (_, dtype, batch, peer)), group in groupby(
         counted, lambda row: (row.short_device, row.kind)
     ):
+        group = list(group)
         leads = [row.lead for row in group]
         title = f"{device}, {len(leads)} networks in {dtype} at batch {batch}"
         figures = statistics.geometric_mean(leads), min(leads)
-        lines.append([title, peer, *map(TIMES.format, figures)])
-    return markdown_table(["Device and networks", "Peer", "Speed over it", "At worst"], lines)
+        untuned = statistics.geometric_mean(
+            row.peer_ms / (row.untuned_ms or row.ms) for row in group
+        )
+        lines.append([title, peer, *map(TIMES.format, (*figures, untuned))])
+    headings = ["Device and networks", "Peer", "Speed over it", "At worst", "Untuned"]
+    return markdown_table(headings, lines)
 
 
 def table(rows: Sequence[Row]) -> str:

@@ -179,7 +179,8 @@ def vector_axes(nest: Nest) -> list[ir.Axis]:
     promising = sorted(filter(contiguous_bytes, axes), key=contiguous_bytes, reverse=True)
     innermost = [dim.axes[-1] for dim in nest.layout("none", "stores", False).tiles[-1:]]
     held = nest.wide[-1:] if nest.loop.holders else ()
-    return list(dict.fromkeys([*promising, *held, *innermost]))
+    gathered = [s for s in nest.wide[-1:] if any(a.strides.get(s) == 1 for a in nest.loads)]
+    return list(dict.fromkeys([*promising, *held, *innermost, *gathered]))
 
 
 def _named(choices: Iterable[str]) -> Knob:

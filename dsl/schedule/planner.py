@@ -112,7 +112,7 @@ class Planner:
             # A core runs its work-items in turn, so one alone does their work without barriers.
             shared=bool(self._placed) and (team > 1 or not simd),
             guarded=self._guarded(),
-            joined=width > 1 and not simd,
+            joined=not simd,
             early_loads=self._choice("loads") == "early",
         )
         tilings = [self._tiling(plan, dim, width if dim == vector else 1) for dim in layout.tiles]

@@ -50,10 +50,14 @@ def gathered(features: LoopFeatures) -> Iterator[Config]:
     """Rows that start where an index says. Neighbouring members of a team read neighbours."""
     nest = features.nest
     span, length = nest.wide[-1], volume(nest.wide)
-    rows = any(load.indirect and load.strides.get(span) == 1 for load in nest.loads)
+    rows = [load.buffer for load in nest.loads if load.indirect and load.strides.get(span) == 1]
     if features.span_vector or not rows or length < 16:
         return
-    for share in 4, 16:
-        team = min(power_above(ceil_div(length, share)), features.target.lanes)
-        unroll = min(ceil_div(length, team), 8)
-        yield {"collapse": "contiguous", "group": 128, "team": team, f"unroll.{span.name}": unroll}
+    # Only whole rows of a table are known to be aligned.
+    whole = all(len(buffer.shape) > 1 and buffer.shape[-1] == span.extent for buffer in rows)
+    width = math.gcd(ALIGNMENT // features.element, span.extent) if whole else 1
+    for share in 4, 16, 2:
+        team = min(power_above(ceil_div(length, share * width)), features.target.lanes)
+        config: Config = {"collapse": "contiguous", "group": 128, "team": team, "loads": "early"}
+        config[f"unroll.{span.name}"] = min(ceil_div(length, team * width), 8)
+        yield config | vector(features.layout.holding(span), width)

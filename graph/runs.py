@@ -19,13 +19,16 @@ _MOST_PHASES = 128
 _MERGED_REGISTERS, _OWN_REGISTERS = 1 / 2, 1 / 4
 #: What a driver keeps of a compute unit's local memory, for each work-group.
 _KEPT_BYTES = 1024
-#: One work-item's instructions follow each other this many times more slowly than a busy unit's.
-_ALONE = 600
+#: An instruction's time, in those of a multiply-add on a busy compute unit: in a mix with others,
+#: and in one work-item by itself.
+_MIXED, _ALONE = 1.5, 450
+#: Times on an H200 are about this many times what the counts explain.
+_UNEXPLAINED = 1.3
 #: A phase is thought to take this much longer than its own launch, beside what can be foreseen.
 _RISK = 1.05
-#: What one launch fewer may be worth, as shares of the host's time for it. The first is what the
-#: device saves.
-_PRICES = 0.1, 0.25, 0.5, 1.0
+#: What one launch fewer may be worth, as shares of a lone launch's time on the host. The device
+#: saves the first, and a host that replays saves the last.
+_PRICES = 0.14, 0.25, 0.4, 0.7
 
 
 class Shape(NamedTuple):
@@ -76,9 +79,9 @@ class Candidate:
         waves = -(-self._groups // (target.compute_units * max(resident, 1)))
         wave = (effort.waits + 2) * target.latency_us / 2
         wave += effort.instructions * _ALONE * target.instruction_us
-        work = self._groups * self.shape.items * effort.instructions
+        work = self._groups * self.shape.items * effort.instructions * _MIXED
         busy = max(work, effort.nbytes * target.byte_cost) * target.instruction_us
-        return math.hypot(waves * wave, busy / target.compute_units)
+        return _UNEXPLAINED * _longer(waves * wave, busy / target.compute_units)
 
 
 def runs_of(
@@ -92,12 +95,17 @@ def runs_of(
     penalties = [[0.0, *_penalties(launches[at], values[at], target)] for at in windows]
     apart = sum(each.microseconds for each in launches)
 
-    def microseconds(runs: list[range]) -> tuple[float, float]:
-        host = len(runs) * target.launch_us
-        device = apart + _PRICES[0] * host + sum(penalties[run.start][len(run) - 1] for run in runs)
-        return max(host, device), device
+    def microseconds(runs: list[range]) -> float:
+        lone = len(runs) * target.launch_us
+        lost = sum(penalties[run.start][len(run) - 1] for run in runs)
+        return _longer(_PRICES[-1] * lone, apart + lost + _PRICES[0] * lone)
 
     return min((_cheapest(penalties, n * target.launch_us) for n in _PRICES), key=microseconds)
+
+
+def _longer(first: float, second: float) -> float:
+    """The time of two things that overlap, though never quite in full."""
+    return float((first**4 + second**4) ** 0.25)
 
 
 def _cheapest(penalties: Sequence[Sequence[float]], price: float) -> list[range]:

@@ -23,8 +23,9 @@ _LONG_ROUNDS = 5
 _SURE = 0.85
 #: What loading a workload's two programs takes, and the most that a race may have of a total.
 _LOAD_SECONDS, _SHARE = 0.06, 1 / 3
-#: The same where launches are merged, and so must be built for the new configs.
-_MERGED_SECONDS = 0.15
+#: Merged launches must be built for the new configs. That takes this long for each workload, and
+#: the second at most, since several are built side by side.
+_MERGING_SECONDS, _MOST_MERGING = 0.35, 4.0
 
 
 class WholeRace:
@@ -42,9 +43,9 @@ class WholeRace:
 
     def seconds(self, total: float) -> float:
         """What it should take of a total, or 0 if that is too short for a race."""
-        merged = any(connection_of(device).limits.phases for device in self._devices)
-        each = _MERGED_SECONDS if merged else _LOAD_SECONDS
-        needed = 2 * _ROUNDS * _ROUND_SECONDS + each * len(self._before)
+        needed = 2 * _ROUNDS * _ROUND_SECONDS + _LOAD_SECONDS * len(self._before)
+        if any(connection_of(device).limits.phases for device in self._devices):
+            needed += min(_MERGING_SECONDS * len(self._before), _MOST_MERGING)
         return needed if needed <= _SHARE * total else 0.0
 
     def run(self) -> Raced | None:

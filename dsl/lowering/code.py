@@ -317,6 +317,8 @@ class Copy:
     words: int
     mask: Value
     fill: Value
+    #: Whether the source should stay in the compute unit's own cache.
+    kept: bool
 
 
 @dataclass(eq=False, slots=True)

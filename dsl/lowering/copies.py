@@ -11,6 +11,9 @@ from tilecl.dsl.lowering.emitter import Emitter
 from tilecl.dsl.lowering.passes.joining import known_alignment
 from tilecl.dsl.lowering.points import Element
 
+#: All compute units would otherwise queue for the few lines of so small a buffer.
+_KEPT_BYTES = 32 << 10
+
 
 def copy_run(code: Emitter, box: Box, run: Sequence[tuple[Element, Value]]) -> bool:
     """Does nothing, and says so, unless the values are one aligned vector of a buffer."""
@@ -38,6 +41,7 @@ def copy_run(code: Emitter, box: Box, run: Sequence[tuple[Element, Value]]) -> b
             count * size // 4,
             code.math.all([counts, first.args[1]]),
             code.math.where(counts, fill, zero),
+            source.memory.nbytes <= _KEPT_BYTES,
         )
     )
     return True

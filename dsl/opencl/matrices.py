@@ -290,9 +290,10 @@ class MatrixFunctions:
         text = f"void $F($S *sums, int lane) {{{body}\n}}"
         return self._add("collect", text, product, **blanks) if body else None
 
-    def copy(self, words: int, zeroing: bool) -> str:
+    def copy(self, words: int, zeroing: bool, kept: bool = False) -> str:
+        """What is `kept` stays in the compute unit's own cache."""
         kind = "portable" if not self._ptx else "zeroing" if zeroing else "filling"
-        cache = "cg" if 4 * words == CHUNK else "ca"
+        cache = "cg" if 4 * words == CHUNK and not kept else "ca"
         own = type_name("uint32", words)
         return self._add("copy", _COPIES[kind], T=own, bytes=str(4 * words), cache=cache)
 

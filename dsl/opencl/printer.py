@@ -209,7 +209,8 @@ class KernelPrinter:
             ends = map(
                 self._expressions.address, statement.pointers, (statement.to, statement.source)
             )
-            return functions.copy(statement.words, not fill.high), *ends, text(mask), text(fill)
+            copy = functions.copy(statement.words, not fill.high, statement.kept)
+            return copy, *ends, text(mask), text(fill)
         sums = statement if isinstance(statement, Sums) else statement.sums
         own, name = (sums.product, self.sums[sums]), self.names[sums]
         match statement:

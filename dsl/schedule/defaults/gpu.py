@@ -102,6 +102,8 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
         steps * math.prod(block.get(axis, 1) for axis in domain.axes) * domain.distinct(block)
         for domain, steps in nest.work.items()
     ) / (3 if features.sharing else 1)
+    # A narrow window converts each element that it loads, so its instructions bound it.
+    narrow = bool(features.sharing and nest.spans) and features.element < 4
     words = 0.0
     for access in nest.accesses:
         size, elements = dtypes.SIZE[access.buffer.dtype], access.footprint(block)
@@ -110,13 +112,18 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
         # A load is slower when its neighbours' addresses lie far apart.
         spread = sizes.get(along, 1) * min(approx_stride, 8) / lanes if along else 1
         words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
-        instructions += elements * (size < 4) + elements / lanes
+        instructions += elements * (size < 4) * (3 if narrow else 1) + elements / lanes
     moved = features.bytes / features.outputs
     trips = features.taps / math.prod(features.unrolls.values())
     times = (features.target.byte_cost * moved * outputs / trips, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
-    time *= 1 + 0.03 * abs(math.log2(moved * outputs / _BEST_BYTES)) + 0.002 * outputs
-    time *= 1 + 0.06 * math.log2(ALIGNMENT / (width * features.element))
+    best = _BEST_BYTES if nest.loads else ALIGNMENT
+    time *= 1 + 0.03 * abs(math.log2(moved * outputs / best)) + 0.002 * outputs
+    vector_bytes = width * features.element
+    # Across such a window, half a vector leaves the registers for more outputs along it.
+    enough = ALIGNMENT // 2 if narrow and along not in features.sharing else ALIGNMENT
+    time *= 1 + 0.06 * max(math.log2(enough / vector_bytes), 0)
+    time *= 1.3 if narrow and vector_bytes < 4 else 1
     # Loads that every output shares, such as weights, stay in registers beside the sums.
     shared = [access for access in nest.loads if access.buffer is not nest.loads[0].buffer]
     held = outputs + sum(access.footprint(block) for access in shared) * (outputs > width)
@@ -167,7 +174,9 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
             team = min(power_above(wanted // items), max(256 // power_above(items), 8))
             if wanted > 32 * items and steps <= 32 * _SHORT:
                 team = 32
-            team, group = min(team, power_above(steps // unroll)), 256
+            team = min(team, power_above(steps // unroll))
+            # Few work-items reach more compute units in smaller work-groups.
+            group = 128 if items * team <= 128 * target.compute_units else 256
         split = min(wanted // (items * team), steps // (team * unroll * 2))
         if steps <= team * _SHORT:
             split = 1

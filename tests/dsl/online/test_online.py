@@ -37,6 +37,15 @@ def test_each_form_is_one_launch_on_a_matrix_unit_with_no_scratch(form):
     assert compile_program(program, HOPPER, space.default).scratch_bytes == 0
 
 
+def test_float32_is_tiled_as_on_a_unit_but_plain_products_are_not():
+    x = np.empty((4, 4, 256, 64), "float32")
+    space = Space(ops.attention.workload(x, x, x)._trace.program, HOPPER)
+    [plan] = plans(space, space.default)
+    assert plan.matrix.unit.name == "fma"
+    product = Space(ops.matmul.workload(x[0, 0], x[0, 0].T)._trace.program, HOPPER)
+    assert "loop0.matrix" not in product.knobs
+
+
 def test_weights_are_not_narrowed_for_a_wider_result():
     @tl.kernel
     def wide(q, k, v):

@@ -1,14 +1,16 @@
 """Small changes to a product keep its placements, and other loops get theirs, with no tuning."""
 
 import dataclasses
+import re
 
 import numpy as np
 import pytest
 
 import tilecl as tl
-from benchmarks.kernels import cliffs, imaging
+from benchmarks.kernels import cliffs, geometry, imaging, sparse
 from tests.dsl.kernels import CPU, GPU
 from tests.ops.devices import GPU_FACTS, both_styles
+from tilecl import ops
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.compiler import compile_program
@@ -105,3 +107,24 @@ def test_a_scale_that_keeps_a_product_in_range_stays_inside_the_sum(term, size):
 
     a, scales = np.full((64, 64), size, "float32"), np.full(64, 1 / size, "float32")
     np.testing.assert_allclose(scaled(a, scales), np.full(a.shape, 64 * size), rtol=1e-5)
+
+
+def default_source(program, target):
+    return compile_program(program, target, Space(program, target).default).source
+
+
+def test_rows_that_an_index_picks_are_read_in_vectors():
+    cases = {case.name: case for each in (geometry, sparse) for case in each.cases(1)}
+    for name, table in ("skin", "bones"), ("edge_scores", "features"):
+        source = default_source(cases[f"{name}/float32"].workload()._trace.program, NVIDIA)
+        pointers = re.findall(rf"\*(\w+) = {table}_ \+", source)
+        assert pointers
+        assert not any(f"{pointer}[" in source for pointer in pointers)
+
+
+@pytest.mark.parametrize(("width", "caches"), [(64, {"ca", "cg"}), (512, {"cg"})])
+def test_only_a_small_factor_is_copied_through_the_nearest_cache(width, caches):
+    rows, weights = np.empty((8192, width), "float16"), np.empty((width, width), "float16")
+    program = ops.matmul.workload(rows, weights)._trace.program
+    source = default_source(program, dataclasses.replace(NVIDIA, matrix_units=("mma.sync",)))
+    assert set(re.findall(r"cp\.async\.(c[ag])\.", source)) == caches

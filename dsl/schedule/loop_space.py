@@ -11,7 +11,7 @@ import numpy as np
 
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.defaults import guesses
+from tilecl.dsl.schedule.defaults import expected_us, guesses
 from tilecl.dsl.schedule.defaults.features import LoopFeatures
 from tilecl.dsl.schedule.knobs import Knob, knobs_of
 from tilecl.dsl.schedule.legacy import translated
@@ -109,6 +109,12 @@ class LoopSpace:
         items = self.planner(config).plan.workers
         few = items < self.target.compute_units * self.target.unit_items * _STARVED
         return few and 2 * items <= self.planner(self.default).plan.workers
+
+    def slowness(self, config: Config) -> float:
+        """Its expected time over the default's, or 1 if that is unknown."""
+        features = LoopFeatures(self.nest, self.target, self.reuses, self.matrices)
+        usual, own = (expected_us(features, self.planner(c).plan) for c in (self.default, config))
+        return own / usual if own and usual else 1.0
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
         """What a hint says about these knobs. If its axes have other names, they go by position."""

@@ -28,6 +28,9 @@ __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 #: About the instructions for each term of a reduction.
 _TERM = 8
 
+#: A winner on its own shape is seldom expected to take this many times longer than the default.
+_DOUBT = 1.25
+
 
 class Space:
     """The configs of a workload. A config maps each knob, such as `loop0.group`, to a choice."""
@@ -161,11 +164,12 @@ def space_of(program: ir.Program, target: Target) -> Space:
 
 
 def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
-    """Another shape's config, fitted. A loop that it would leave starved takes its default."""
+    """Another shape's config, fitted. A loop that it would suit badly takes its default."""
     fitted, configs = space.fit(config), []
     for prefix, loop in space._loops.items():
         own = loop.default | _under(prefix, fitted)
-        configs.append(loop.default if loop.starved(own) else own)
+        unsuited = loop.starved(own) or loop.slowness(own) > _DOUBT
+        configs.append(loop.default if unsuited else own)
     return space._joined(configs)
 
 

@@ -5,11 +5,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tilecl.dsl.matrices import ACROSS, BANKS, CHUNK, COLUMNS, LANES, PAIR, ROWS, STEP
+from tilecl.dsl.matrices import ACROSS, BANKS, CHUNK, COLUMNS, DOWN, LANES, PAIR, ROWS, STEP
 from tilecl.dsl.schedule.defaults.features import LoopFeatures
 from tilecl.dsl.schedule.knobs import powers_of_two
 from tilecl.dsl.schedule.matrices import MatrixUse
-from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.resources import matrix_bytes
 from tilecl.dsl.schedule.split import SCRATCH_BYTES
 from tilecl.dsl.schedule.tiling import STAGED_CHAIN, ceil_div, power_above, power_below
@@ -21,6 +21,8 @@ _BLOCKS = (
     (64, 4, 1, 4), (32, 1, 1, 4), (64, 4, 2, 2), (64, 4, 4, 2), (64, 2, 2, 4), (32, 2, 2, 2),
     (32, 2, 4, 1), (32, 1, 4, 1), (16, 1, 4, 1), (8, 1, 4, 1),
 )  # fmt: skip
+#: More, for a product that is no wider than they are.
+_SPANNING = (32, 2, 1, 8), (32, 2, 1, 4), (96, 1, 1, 4), (96, 2, 1, 4), (160, 1, 1, 4)
 
 _GUESSES = 12
 
@@ -84,6 +86,17 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
         }
 
 
+def expected_us(features: LoopFeatures, plan: Plan) -> float:
+    """The time of any plan of a product on a unit."""
+    assert plan.matrix
+    (across,), (down,), _ = plan.grid
+    sweep = next(sweep for sweep in plan.sweeps if sweep.staged)
+    warp = across.outputs * ACROSS, down.outputs // PAIR
+    warps = across.abreast // ACROSS, down.abreast // DOWN
+    trips = sweep.stride, max(sweep.stages, 2), sweep.parts
+    return _time(features, _Block(plan.matrix, *warp, *warps, *trips))
+
+
 def _held(features: LoopFeatures) -> Iterator[Config]:
     """A thin product is as fast as its computed factor is made, which takes many small groups."""
     for use in (use for use in features.matrices.values() if use.held):
@@ -122,7 +135,9 @@ def _blocks(features: LoopFeatures) -> Iterator[_Block]:
         gathered = features.nest.wide[-1].extent * use.element < CHUNK and whole <= 256
         depths = {whole} if gathered and features.nest.masked else depths
         stagings = (2, 3, 4, 6) if use.unit.asynchronous else (2,)
-        for shape, *rest in itertools.product(_BLOCKS, sorted(depths), stagings, splits):
+        width = _extents(features, use)[0]
+        shapes = *_BLOCKS, *(shape for shape in _SPANNING if 0 <= shape[0] - width < LANES)
+        for shape, *rest in itertools.product(shapes, sorted(depths), stagings, splits):
             block = _Block(use, *shape, *rest)
             teamed = not block.warps_down % use.unit.warps and block.items <= target.max_group_size
             fits = _resident(features, block) > 0 and 3 * block.sums <= 2 * target.registers
@@ -167,7 +182,7 @@ def _time(features: LoopFeatures, block: _Block) -> float:
     def together(count: int) -> float:
         return float((count * (trips * trip + ending / 2)) ** 4 + alone**4) ** 0.25 if count else 0
 
-    resident = _resident(features, block)
+    resident = max(_resident(features, block), 1)
     waves, rest = divmod(ceil_div(groups, target.compute_units), resident)
     moved = 14 * features.outputs * features.nest.sums * block.parts * target.byte_cost
     joining = target.launch_us / 3 + moved * target.instruction_us / target.compute_units

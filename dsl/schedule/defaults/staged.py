@@ -8,7 +8,7 @@ from tilecl.dsl import ir
 from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.schedule.defaults.features import LoopFeatures, Transpose
 from tilecl.dsl.schedule.knobs import powers_of_two
-from tilecl.dsl.schedule.plan import Config
+from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.reuse import TILE, TRIP, Operands, stored_order
 from tilecl.dsl.schedule.tiling import STAGED_CHAIN, ceil_div, power_above
 
@@ -102,6 +102,18 @@ def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
     for product in *ranked[:5], min(whole, key=cost), *other_depth:
         knobs: Config = {f"unroll.{nest.wide[-1].name}": product.depth, "split": product.parts}
         yield placed | framed(found.across, found.down, product.block) | knobs
+
+
+def expected_us(features: LoopFeatures, found: Operands, plan: Plan) -> float | None:
+    """The time of any plan of a product, if it places its factors for each trip."""
+    sides = [t for axis in (found.across, found.down) for t in plan.tilings if axis in t.dim.axes]
+    sweep = next((sweep for sweep in plan.sweeps if sweep.staged), None)
+    if not sweep or plan.team > 1 or len(set(sides)) < 2:
+        return None
+    across, down = sides
+    block = across.outputs, down.outputs, across.abreast, down.abreast
+    product = _Product(block, sweep.stride, sweep.parts)
+    return _time(features, found, across.dim.extent, down.dim.extent, product)
 
 
 def shrunk(features: LoopFeatures, found: Operands, block: Block, sums: int) -> Block:

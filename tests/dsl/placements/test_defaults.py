@@ -14,7 +14,7 @@ from tilecl import ops
 from tilecl.dsl import ir
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.compiler import compile_program
-from tilecl.dsl.schedule.space import Space, plans
+from tilecl.dsl.schedule.space import Space, borrowed, plans
 
 NVIDIA = dataclasses.replace(GPU, **GPU_FACTS, compute_units=132, ptx=True)
 ROOMY_CPU = dataclasses.replace(CPU, local_bytes=1 << 20)
@@ -128,3 +128,15 @@ def test_only_a_small_factor_is_copied_through_the_nearest_cache(width, caches):
     program = ops.matmul.workload(rows, weights)._trace.program
     source = default_source(program, dataclasses.replace(NVIDIA, matrix_units=("mma.sync",)))
     assert set(re.findall(r"cp\.async\.(c[ag])\.", source)) == caches
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_product_borrows_only_blocks_that_suit_it(dtype):
+    def space(rows):
+        x, weights = np.empty((rows, 1536), dtype), np.empty((1536, 384), dtype)
+        target = dataclasses.replace(NVIDIA, matrix_units=("mma.sync",))
+        return Space(ops.matmul.workload(x, weights)._trace.program, target)
+
+    large, small, near = space(12608), space(64).default, space(12000).guesses()[1]
+    assert borrowed(large, small) == large.default != large.fit(small)
+    assert borrowed(large, near) == large.fit(near) != large.default

@@ -15,8 +15,8 @@ _NOISE = 0.05
 #: The first few scores may be alike by chance.
 _LEAST_SPREAD = 0.1
 #: The first weights: of a category's change, and for numbers, of a move across the whole range,
-#: of any move, and of a move to or from a power of two.
-_CATEGORY, _RANGE, _CHANGE, _POWER = 0.3, 0.6, 0.03, 0.2
+#: of any move, of a move to or from a power of two, and of one across all alignments.
+_CATEGORY, _RANGE, _CHANGE, _POWER, _ALIGNMENT = 0.3, 0.6, 0.03, 0.2, 0.3
 #: With more knobs than this, each starts with less weight.
 _FEW_KNOBS = 7
 _LEARNING_RATE = 0.1
@@ -27,8 +27,9 @@ _MANY_POINTS = 64
 class Surrogate:
     """Two points are alike by exp(-distance), where each knob adds its weighted differences.
 
-    A knob differs by how far it moved, by having moved at all, and by whether its value is a
-    power of two. All are sums over 0-or-1 features, so distances are one matrix product.
+    A knob differs by how far it moved, by having moved at all, by whether its value is a power of
+    two, and by which power divides it. All are sums over 0-or-1 features, so distances are one
+    matrix product.
     """
 
     def __init__(self, grid: Grid) -> None:
@@ -126,8 +127,13 @@ def _features(choices: Sequence[int | str], ordered: bool) -> list[tuple[Floats,
     if not ordered or size <= 2:
         return [(np.eye(size), _CATEGORY / 2)]
     powers = np.array([[float(int(choice).bit_count() == 1)] for choice in choices])
-    return [
+    tables = [
         (np.tri(size, size - 1, -1), _RANGE / (size - 1)),
         (np.eye(size), _CHANGE / 2),
         (powers, _POWER),
     ]
+    # Sizes that the same power of two divides fill vectors, warps and lines alike.
+    alignments = np.array([int(choice) & -int(choice) for choice in choices])
+    if len(levels := np.unique(alignments)[1:]) and not powers.all():
+        tables.append(((alignments[:, None] >= levels) * 1.0, _ALIGNMENT / len(levels)))
+    return tables

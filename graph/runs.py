@@ -26,6 +26,8 @@ _MIXED, _ALONE = 1.5, 450
 _UNEXPLAINED = 1.3
 #: A phase is thought to take this much longer than its own launch, beside what can be foreseen.
 _RISK = 1.05
+#: Local memory beyond this adds to that, since it comes out of the compute unit's cache.
+_HARMLESS_BYTES = 32 << 10
 #: What one launch fewer may be worth, as shares of a lone launch's time on the host. The device
 #: saves the first, and a host that replays saves the last.
 _PRICES = 0.14, 0.25, 0.4, 0.7
@@ -43,6 +45,7 @@ class Candidate:
 
     def __init__(self, launch: Launch, effort: Effort, target: Target) -> None:
         self._effort, self._target, grid = effort, target, grid_of(launch)
+        self._room = max(target.unit_local_bytes, target.local_bytes) + 2 * _KEPT_BYTES
         typical = {symbol.name: symbol.typical for symbol in sizes.symbols(grid)}
         self._groups: int = sizes.substituted(math.prod(grid), typical)
         self.shape = Shape(math.prod(launch.local_size), effort.local_bytes)
@@ -62,7 +65,8 @@ class Candidate:
     def penalty(self, shape: Shape) -> float:
         """The microseconds that it loses as a phase of a kernel with such work-groups."""
         if shape not in self._penalties:
-            merged = _RISK * self._time(shape, _MERGED_REGISTERS)
+            taken = max(shape.local_bytes - _HARMLESS_BYTES, 0) / self._room
+            merged = (_RISK + taken / 2) * self._time(shape, _MERGED_REGISTERS)
             self._penalties[shape] = merged - self.microseconds
         return self._penalties[shape]
 
@@ -70,9 +74,8 @@ class Candidate:
         """Its waves of resident work-groups, or else all its work at the device's full speed."""
         effort, target = self._effort, self._target
         items = -(-shape.items // target.lanes) * target.lanes
-        room = max(target.unit_local_bytes, target.local_bytes) + 2 * _KEPT_BYTES
         resident = min(
-            room // (shape.local_bytes + _KEPT_BYTES),
+            self._room // (shape.local_bytes + _KEPT_BYTES),
             target.unit_items // items,
             int(target.unit_registers / (items * registers * target.registers)),
         )

@@ -20,10 +20,13 @@ from tilecl.runtime.executable import Executable
 from tilecl.runtime.messages import IR_LEVEL, log, warn
 from tilecl.runtime.programs import Rejected
 from tilecl.runtime.store import reader
-from tilecl.runtime.store.records import Config, DeviceRecord, Winner
+from tilecl.runtime.store.records import Config, DeviceRecord, Winner, WorkloadKey
 from tilecl.runtime.trace import KernelTrace
 
 Origin = Literal["tuned", "nearest", "default", "pinned"]
+
+#: The most that a close shape's extents differ by, and the least gain that is not noise.
+_CLOSE, _GAIN = 2, 1.03
 
 
 @dataclass(frozen=True)
@@ -157,7 +160,7 @@ def _look_up(trace: KernelTrace, record: DeviceRecord) -> Choice:
     alike = [n == 1 for n in winner.key.extents] == [n == 1 for n in like.extents]
     config = by_role(winner.config, space.knobs) if alike else dict(winner.config)
     if winner.key.hash != key.hash:
-        return Choice(borrowed(space, config), "nearest", stale, winner)
+        return Choice(borrowed(space, config, _is_telling(winner, like)), "nearest", stale, winner)
     # It may be from a release with other knobs, or from a variant that allows more.
     if config.keys() != space.knobs.keys() or trace.program.symbols:
         return Choice(space.fit(config), "tuned", stale, winner)
@@ -166,6 +169,13 @@ def _look_up(trace: KernelTrace, record: DeviceRecord) -> Choice:
     except IllegalConfig as error:
         return _give_up(trace, record, error)
     return Choice(config, "tuned", stale, winner)
+
+
+def _is_telling(winner: Winner, key: WorkloadKey) -> bool:
+    """Whether it beat its own default, at a shape that is close to this one."""
+    pairs = zip(winner.key.extents, key.extents, strict=False)
+    close = all(max(pair) <= _CLOSE * min(pair) for pair in pairs)
+    return close and winner.time_us * _GAIN <= winner.default_time_us
 
 
 def _give_up(trace: KernelTrace, record: DeviceRecord, error: Exception) -> Choice:

@@ -12,7 +12,7 @@ import numpy as np
 from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.defaults import expected_us, guesses
-from tilecl.dsl.schedule.defaults.features import LoopFeatures
+from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures
 from tilecl.dsl.schedule.knobs import Knob, knobs_of
 from tilecl.dsl.schedule.legacy import translated
 from tilecl.dsl.schedule.legality import Refusal
@@ -32,6 +32,9 @@ _OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axi
 
 #: With less than this share of the work-items that it could hold, a GPU mostly waits on memory.
 _STARVED = 1 / 8
+
+#: A winner on its own shape is seldom expected to take this many times longer than the default.
+_DOUBT = 1.25
 
 
 class LoopSpace:
@@ -110,11 +113,16 @@ class LoopSpace:
         few = items < self.target.compute_units * self.target.unit_items * _STARVED
         return few and 2 * items <= self.planner(self.default).plan.workers
 
-    def slowness(self, config: Config) -> float:
-        """Its expected time over the default's, or 1 if that is unknown."""
+    def suits(self, config: Config, telling: bool) -> bool:
+        """Whether another shape's config is likely to do as well as the default.
+
+        A product's default is made for its own extents, so it gives way only to a `telling` one.
+        """
         features = LoopFeatures(self.nest, self.target, self.reuses, self.matrices)
+        if not telling and (features.operands or (features.bilinear and features.taps > WINDOW)):
+            return False
         usual, own = (expected_us(features, self.planner(c).plan) for c in (self.default, config))
-        return own / usual if own and usual else 1.0
+        return not self.starved(config) and not (usual and own and own > _DOUBT * usual)
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
         """What a hint says about these knobs. If its axes have other names, they go by position."""

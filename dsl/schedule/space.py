@@ -28,9 +28,6 @@ __all__ = ["Config", "Space", "borrowed", "plans", "space_of"]
 #: About the instructions for each term of a reduction.
 _TERM = 8
 
-#: A winner on its own shape is seldom expected to take this many times longer than the default.
-_DOUBT = 1.25
-
 
 class Space:
     """The configs of a workload. A config maps each knob, such as `loop0.group`, to a choice."""
@@ -163,13 +160,15 @@ def space_of(program: ir.Program, target: Target) -> Space:
     return Space(program, target)
 
 
-def borrowed(space: Space, config: Mapping[str, Any]) -> Config:
-    """Another shape's config, fitted. A loop that it would suit badly takes its default."""
+def borrowed(space: Space, config: Mapping[str, Any], telling: bool = True) -> Config:
+    """Another shape's config, fitted. A loop that it would suit badly takes its default.
+
+    It is `telling` if it beat its own default, at a shape that is close to this one.
+    """
     fitted, configs = space.fit(config), []
     for prefix, loop in space._loops.items():
         own = loop.default | _under(prefix, fitted)
-        unsuited = loop.starved(own) or loop.slowness(own) > _DOUBT
-        configs.append(loop.default if unsuited else own)
+        configs.append(own if loop.suits(own, telling) else loop.default)
     return space._joined(configs)
 
 

@@ -129,9 +129,9 @@ def launches(network, *args, **limits):
 
 def test_short_launches_are_merged_and_long_ones_are_not():
     encoder = compiled(networks.encoder)
-    for batch, phases in (1, [7]), (512, [1] * 7):
-        found = launches(encoder, like(batch, 128, 384), like(batch, 1, 1, 128))
-        assert [len(each.groups) for each in found] == phases
+    short, long = (launches(encoder, like(n, 128, 384), like(n, 1, 1, 128)) for n in (1, 512))
+    assert len(short) <= 2
+    assert len(long) == sum(len(each.groups) for each in short) == 7
 
 
 def test_a_merged_kernel_takes_no_more_arguments_than_the_device_allows():

@@ -15,9 +15,10 @@ from tests.ops.devices import disguised
 from tests.runtime.kernels import double, ramp
 from tests.runtime.processes import python
 from tests.runtime.test_workload import another_config
+from tilecl import ops
 from tilecl.dsl.compiler import VERSION
 from tilecl.dsl.schedule.space import Space
-from tilecl.runtime import hardware, programs
+from tilecl.runtime import dispatch, hardware, programs
 from tilecl.runtime.device import find
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.records import Winner
@@ -176,3 +177,19 @@ def test_a_stored_config_whose_knobs_were_sorted_goes_by_names():
     config = tuned.space.fit(by_names(*"jimk"))
     store(tuned, dict(sorted(config.items())))
     assert tuned.prepare().config == config
+
+
+@pytest.mark.parametrize(
+    ("rows", "default_us", "lent"), [(96, 2, True), (96, 1, False), (512, 2, False)]
+)
+def test_a_product_borrows_only_from_a_close_shape_that_gained(rows, default_us, lent):
+    def product(rows):
+        return ops.matmul.workload(np.ones((rows, 80), "f4"), np.ones((80, 48), "f4"))
+
+    config = product(64).space.fit({"loop0.unroll.k": 4})
+    store(product(64), config, default_time_us=default_us)
+    tl.reload()
+    choice, space = dispatch.choose(product(rows)._trace, find()._record), product(rows).space
+    assert choice.origin == "nearest"
+    assert space.fit(config) != space.default
+    assert choice.config == (space.fit(config) if lent else space.default)

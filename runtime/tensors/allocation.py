@@ -17,6 +17,7 @@ from tilecl.dsl.quant import Quant, fitted
 from tilecl.runtime import device as devices
 from tilecl.runtime import recording
 from tilecl.runtime.device import Device, connection_of
+from tilecl.runtime.drivers import filling
 from tilecl.runtime.tensors import foreign, place
 from tilecl.runtime.tensors.layout import Layout
 from tilecl.runtime.tensors.tensor import Tensor
@@ -67,7 +68,7 @@ def full(
         made.memory[...] = element
     elif layout.size:
         size = layout.size * layout.itemsize
-        connection_of(made.device).queue.fill(made.memory, 0, size, element.tobytes())
+        filling.fill(connection_of(made.device).queue, made.memory, 0, size, element.tobytes())
     return Tensor(made)
 
 

@@ -9,6 +9,7 @@ from tilecl.dsl.compiled import Compiled, given, table_order
 from tilecl.dsl.dtypes import SIZE
 from tilecl.dsl.errors import DeviceError
 from tilecl.runtime import binding
+from tilecl.runtime.drivers import filling
 from tilecl.runtime.drivers.interface import BuiltProgram, DeviceMemory, Event, Queue
 from tilecl.tuner.trial import data
 from tilecl.tuner.trial.problem import TuningProblem
@@ -18,7 +19,6 @@ _GUARD_BYTES = 16384
 GUARD = 0x7A
 #: Each copy starts where a fresh buffer could.
 _BOUNDARY = 256
-_PIECE_BYTES = 1 << 30
 
 
 class GuardedBuffer:
@@ -67,13 +67,13 @@ class GuardedBuffer:
             both = contents.block.tobytes() + contents.tail.tobytes()
             self._sent = contents, self.queue.constant(both)
         self.queue.copy(self._sent[1], 0, self.memory, self.start, block)
-        self._repeat(self.start, block, self.size)
+        filling.repeat(self.queue, self.memory, self.start, block, self.size)
         if tail:
             self.queue.copy(self._sent[1], block, self.memory, self.start + self.size - tail, tail)
 
     def spread(self) -> None:
         """Makes the other copies like the first."""
-        self._repeat(0, self.pitch, self.memory.size)
+        filling.repeat(self.queue, self.memory, 0, self.pitch, self.memory.size)
 
     def snapshot(self) -> DeviceMemory:
         """A new buffer with the bytes of the first copy."""
@@ -82,17 +82,9 @@ class GuardedBuffer:
         return snapshot
 
     def _fill(self, byte: int, start: int, size: int) -> None:
-        # Drivers fill faster by words, and no piece is so long that a 32-bit count overflows.
+        # Drivers fill faster by words.
         pattern = bytes([byte]) * math.gcd(start, size, 4)
-        for done in range(0, size, _PIECE_BYTES):
-            count = min(_PIECE_BYTES, size - done)
-            self.queue.fill(self.memory, start + done, count, pattern)
-
-    def _repeat(self, start: int, done: int, size: int) -> None:
-        while done < size:
-            count = min(done, size - done)
-            self.queue.copy(self.memory, start, self.memory, start + done, count)
-            done += count
+        filling.fill(self.queue, self.memory, start, size, pattern)
 
 
 def nbytes(problem: TuningProblem, copies: int) -> int:

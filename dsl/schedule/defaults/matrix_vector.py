@@ -23,13 +23,14 @@ def guesses(features: LoopFeatures) -> Iterator[Config]:
     if not (along and features.sharing and products and along.extent >= 8 * lanes):
         return
     narrow = features.bytes < 1.5 * features.outputs * length * products
-    if not (narrow or riders(nest.loop)):
+    riding = bool(riders(nest.loop))
+    if not (narrow or riding):
         return
     width = min(ALIGNMENT // features.element, 16)
     largest = min(power_below(length // width), _MEMBERS)
     if features.outputs * largest < features.busy // 8 and length > largest * width * _STEPS**2:
         return  # so few rows must be split
-    usual = max((4 if narrow else 2) // products, 1)
+    usual = max((8 if narrow and riding else 4 if narrow else 2) // products, 1)
     for rows, fill in (usual, 1), (usual * 2, 1), (max(usual // 2, 1), 1), (usual, 2):
         wanted = power_below(features.busy) * fill // 2
         while rows > 1 and features.outputs // rows * largest < wanted:

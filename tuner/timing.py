@@ -48,6 +48,9 @@ class Stopwatch:
     def __init__(self, queue: Queue) -> None:
         self.queue = queue
         self._events_are_true = _events_are_true(queue)
+        #: If the launches of a run will be merged: what each one after the first then saves. The
+        #: host's time between them does not count either.
+        self.merging_us: float | None = None
 
     def batch(self, run: Run, count: int) -> float:
         """The typical time of `count` runs that are enqueued back to back."""
@@ -63,7 +66,7 @@ class Stopwatch:
             elapsed = end() - start()
             timed = [events for events in runs if isinstance(events, list) and events]
             if self._events_are_true and timed:
-                return statistics.median(_duration(self.queue, events) for events in timed)
+                return statistics.median(map(self._duration, timed))
             return elapsed * 1e6 / count
 
         return reading
@@ -110,6 +113,12 @@ class Stopwatch:
         # A CPU's driver copies on one thread, and a GPU's may beat any kernel.
         fastest = min(map(min, self.race([by_driver, by_kernel], 0.1)))
         return float(2 * size / fastest / 1e3)
+
+    def _duration(self, events: Sequence[Event]) -> float:
+        if self.merging_us is None:
+            return _duration(self.queue, events)
+        each = [_duration(self.queue, [event]) for event in events]
+        return max(sum(each) - self.merging_us * (len(each) - 1), *each)
 
     def _estimate(self, run: Run) -> Callable[[], float]:
         run()  # some drivers compile again at the first launch

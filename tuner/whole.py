@@ -35,6 +35,7 @@ class WholeRace:
         self, program: Callable[[], object], entries: Iterable[Entry], devices: Iterable[Device]
     ) -> None:
         self._program, self._devices = program, set(devices)
+        self._merging = any(connection_of(device).limits.phases for device in self._devices)
         self._before: dict[Entry, dispatch.Choice] = {}
         self._label = f"before {uuid.uuid4()}"
         for entry in entries:
@@ -44,7 +45,7 @@ class WholeRace:
     def seconds(self, total: float) -> float:
         """What it should take of a total, or 0 if that is too short for a race."""
         needed = 2 * _ROUNDS * _ROUND_SECONDS + _LOAD_SECONDS * len(self._before)
-        if any(connection_of(device).limits.phases for device in self._devices):
+        if self._merging:
             needed += min(_MERGING_SECONDS * len(self._before), _MOST_MERGING)
         return needed if needed <= _SHARE * total else 0.0
 
@@ -56,8 +57,10 @@ class WholeRace:
             for entry, result in results.items()
             if result and result.status == "tuned" and result.config != self._before[entry].config
         ]
-        # A workload with no winner may not have been built yet, which could take any time.
-        if not changed or not all(result and result.time_us for result in results.values()):
+        # A workload that was not reached may not have been built yet, which could take any time.
+        # But where launches are merged, a winner can slow its neighbours, and time is kept for it.
+        reached = all(result and (result.time_us or result.error) for result in results.values())
+        if not changed or not (reached or self._merging):
             return None
         before, after = self._rounds()
         if lost := clearly_faster(before, after, _SURE):

@@ -43,6 +43,12 @@ def test_a_run_spans_its_launches_and_an_outlier_does_not_count(stopwatch):
     assert stopwatch.batch(lambda: next(runs), 3) == 7
 
 
+def test_launches_that_will_be_merged_do_not_wait_for_the_host(stopwatch):
+    stopwatch.merging_us = 1.5
+    assert stopwatch.batch(lambda: events((0, 4000), (20_000, 23_000)), 1) == 5.5
+    assert stopwatch.batch(lambda: events((0, 4000), (20_000, 21_000)), 1) == 4
+
+
 def test_contenders_take_turns_in_changing_order(stopwatch):
     order = []
 

@@ -31,3 +31,14 @@ def test_new_configs_stay_only_if_the_program_is_no_slower(monkeypatch, new_us, 
     assert winner.config == result.config == smooth.prepare(like(37, 50)).config
     x = np.random.default_rng(0).random((37, 50), np.float32)
     np.testing.assert_array_equal(smooth(tl.tensor(x)), smooth.interpret(x))
+
+
+def test_a_workload_that_fails_does_not_call_the_race_off(monkeypatch):
+    monkeypatch.setattr(finals, "rivals", lambda fastest, *_: fastest)
+    monkeypatch.setattr(finals, "decide", lambda field, *_: (field[-1], 1.0, 2.0))
+    monkeypatch.setattr(whole.WholeRace, "_time", lambda race, runs: 100.0)
+    huge = np.broadcast_to(np.float32(0), (1 << 20, 1 << 20))
+    events, workloads = [], [smoothing(), smooth.workload(huge)]
+    results = tuner.tune(workloads, trials=2, program=print, progress=events.append)
+    assert [result.status for result in results] == ["tuned", "failed"]
+    assert isinstance(events[-1], tuner.Raced)

@@ -22,6 +22,10 @@ _KEPT_PROGRAMS, _KEPT_WITHIN = 12, 1.08
 _OWN_SHARE, _HOST_SHARE = 1 / 4, 1 / 16
 #: Retiming the reference takes at most this share of a search.
 _REFERENCE_SHARE = 0.05
+#: The most bytes that several copies of a workload's tensors take.
+_MOST_ROTATED = 2 << 30
+#: An event outlasts a phase of a merged launch by this share of the host's time for a launch.
+_MERGED = 0.25
 
 
 @dataclass(frozen=True)
@@ -78,7 +82,8 @@ class Timer:
         report = self._queue.report
         copies = timing.copies(report, problem.rotated_bytes, problem.footprint) if timed else 1
         # A run may touch little of a large tensor.
-        while copies > 1 and nbytes(problem, copies) > report.memory_bytes * _OWN_SHARE / 2:
+        most = min(report.memory_bytes * _OWN_SHARE / 2, _MOST_ROTATED)
+        while copies > 1 and nbytes(problem, copies) > most:
             copies //= 2
         self._make_room(nbytes(problem, copies))
         memory = TrialMemory(self._queue, problem, copies)
@@ -95,6 +100,9 @@ class Timer:
         """False if that workload must be set up again."""
         if number in self._residents:
             self._selected = self._residents[number] = self._residents.pop(number)
+            problem = self._selected.memory.problem
+            merged = problem.setting and problem.limits.phases
+            self._stopwatch.merging_us = problem.limits.launch_us * _MERGED if merged else None
         return number in self._residents
 
     def release(self, number: int) -> None:

@@ -86,10 +86,11 @@ class Launch:
 class Effort:
     """About what a launch asks of the device."""
 
-    #: Of a work-group; and whether its work-items wait for each other.
+    #: One work-group's local memory.
     local_bytes: int
+    #: Whether a work-group's work-items wait for each other.
     cooperative: bool
-    #: Of a work-item; and how often it waits for memory.
+    #: One work-item's instructions, and the times that it waits for memory.
     instructions: int
     waits: int
     #: What the whole launch moves to and from memory.

@@ -54,14 +54,18 @@ def built(name: str, graph: CallGraph, given: Circumstances, device: Device) -> 
         make = partial(_code, device, builders, Lock())
         if target.phases:
             # Most groups may then never run by themselves, so only what is launched is built.
-            with suppress(IllegalConfig, programs.Rejected):  # which each group then shows or mends
-                codes = _each(name, graph, given, partial(make, False), 1)
+            try:
+                codes = _each(name, graph, given, partial(make, build=False), 1)
                 program = merged(described(graph, codes, target), target)
                 distinct = {each.compiled.source: each.compiled for each in program.launches}
                 longest = sorted(distinct.values(), key=lambda each: -len(each.source))
                 _run(name, [partial(programs.build, device, each) for each in longest], threads)
                 return program
-        return described(graph, _each(name, graph, given, partial(make, True), threads), target)
+            except (IllegalConfig, programs.Rejected) as error:
+                # Built one by one, a group falls back on its default, or names its own error.
+                log.info("%s merges no launches: %s", name, error)
+        codes = _each(name, graph, given, partial(make, build=True), threads)
+        return described(graph, codes, target)
 
 
 def foreseen(name: str, graph: CallGraph, record: DeviceRecord, variant: Variant) -> PlannedProgram:
@@ -121,9 +125,9 @@ def _code(
     device: Device,
     builders: Builders,
     generating: Lock,
-    build: bool,
     call: Call,
     unaligned: frozenset[int],
+    build: bool,
 ) -> tuple[Choice, Compiled]:
     record, here = connection_of(device).record, scope.current.get()
     limits, explained = connection_of(device).limits, log.isEnabledFor(logging.INFO)

@@ -78,7 +78,7 @@ class PlannedGroup:
     call: GraphCall
     choice: Choice
     compiled: Compiled
-    code: Configured
+    configured: Configured
     #: One for each row of `compiled.buffers`.
     locations: tuple[Location, ...]
 
@@ -149,7 +149,9 @@ def described(graph: CallGraph, programs: Sequence[Code], target: Target) -> Pla
         memories.append(Memory("arena", max(slot.nbytes for slot in slots)))
     tables: dict[bytes, int] = {}
     groups = []
-    for call, (choice, compiled, code), rows in zip(graph.calls, programs, scratch, strict=True):
+    for call, (choice, compiled, configured), rows in zip(
+        graph.calls, programs, scratch, strict=True
+    ):
         locations = [
             Location(homes[source].memory, homes[source].offset + offset)
             for source, _, offset in call.views
@@ -160,7 +162,7 @@ def described(graph: CallGraph, programs: Sequence[Code], target: Target) -> Pla
                 memories.append(Memory("table", slot.nbytes, data=slot.data))
             table = slot.role == "table"
             locations.append(Location(tables[slot.data] if table else first + rows.index(row)))
-        groups.append(PlannedGroup(call, choice, compiled, code, tuple(locations)))
+        groups.append(PlannedGroup(call, choice, compiled, configured, tuple(locations)))
     launches = tuple(launch for group in groups for launch in group.launches)
     return PlannedProgram(tuple(memories), tuple(groups), launches)
 

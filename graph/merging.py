@@ -52,7 +52,7 @@ def _one(
     codes: dict[Compiled, Configured] = {}
     phases = [
         Phase(
-            codes.setdefault(part.compiled, part.groups[0].code),
+            codes.setdefault(part.compiled, part.groups[0].configured),
             part.number,
             tuple(numbers[key] for key, _ in _values(part, memories)),
         )

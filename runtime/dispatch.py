@@ -160,7 +160,7 @@ def _look_up(trace: KernelTrace, record: DeviceRecord) -> Choice:
     alike = [n == 1 for n in winner.key.extents] == [n == 1 for n in like.extents]
     config = by_role(winner.config, space.knobs) if alike else dict(winner.config)
     if winner.key.hash != key.hash:
-        return Choice(borrowed(space, config, _is_telling(winner, like)), "nearest", stale, winner)
+        return Choice(borrowed(space, config, _is_trusted(winner, like)), "nearest", stale, winner)
     # It may be from a release with other knobs, or from a variant that allows more.
     if config.keys() != space.knobs.keys() or trace.program.symbols:
         return Choice(space.fit(config), "tuned", stale, winner)
@@ -171,7 +171,7 @@ def _look_up(trace: KernelTrace, record: DeviceRecord) -> Choice:
     return Choice(config, "tuned", stale, winner)
 
 
-def _is_telling(winner: Winner, key: WorkloadKey) -> bool:
+def _is_trusted(winner: Winner, key: WorkloadKey) -> bool:
     """Whether it beat its own default, at a shape that is close to this one."""
     pairs = zip(winner.key.extents, key.extents, strict=False)
     close = all(max(pair) <= _CLOSE * min(pair) for pair in pairs)

@@ -23,8 +23,7 @@ _LONG_ROUNDS = 5
 _SURE = 0.85
 #: What loading a workload's two programs takes, and the most that a race may have of a total.
 _LOAD_SECONDS, _SHARE = 0.06, 1 / 3
-#: Merged launches must be built for the new configs. That takes this long for each workload, and
-#: the second at most, since several are built side by side.
+#: What building merged launches for the new configs takes: for each workload, and at most in all.
 _MERGING_SECONDS, _MOST_MERGING = 0.35, 4.0
 
 
@@ -62,7 +61,12 @@ class WholeRace:
         reached = all(result and (result.time_us or result.error) for result in results.values())
         if not changed or not (reached or self._merging):
             return None
-        before, after = self._rounds()
+        try:
+            before, after = self._rounds()
+        except Error:
+            if not any(result and result.error for result in results.values()):
+                raise
+            return None  # the program met the fault that a result already reports
         if lost := clearly_faster(before, after, _SURE):
             for entry in changed:
                 entry.restore(self._before[entry].config)

@@ -18,7 +18,7 @@ _IGNORED = {
 }
 
 #: Knobs that a whole config of that time may lack, beside those of placements.
-_NEWER = ("band", "copies", "matrix", "order", "registers", "repeated", "stages")
+_NEWER = ("band", "copies", "matrix", "order", "registers", "repeated", "stages", "vector.axis")
 
 #: Where a config gave no depth.
 _DEPTH = 8
@@ -32,6 +32,9 @@ def translated(
     offered = {name for name, knob in knobs.items() if len(knob.choices) > 1}
     staged = [name for name, r in reuses.items() if TRIP in r.levels and not r.inner]
     older = {name for name in offered.difference(reuses, _NEWER) if not name.endswith(GROUPS)}
+    if older <= config.keys() and "vector.axis" in offered:
+        # Where it had no choice, it lay along the first axis.
+        new.setdefault("vector.axis", knobs["vector.axis"].rest)
     if isinstance(staging, str) and staging in _IGNORED:
         del new["staging"]
         new = dict.fromkeys(offered & {"matrix"}, NOWHERE) | new

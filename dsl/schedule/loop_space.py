@@ -113,13 +113,13 @@ class LoopSpace:
         few = items < self.target.compute_units * self.target.unit_items * _STARVED
         return few and 2 * items <= self.planner(self.default).plan.workers
 
-    def suits(self, config: Config, telling: bool) -> bool:
+    def suits(self, config: Config, trusted: bool) -> bool:
         """Whether another shape's config is likely to do as well as the default.
 
-        A product's default is made for its own extents, so it gives way only to a `telling` one.
+        A product's default is made for its own extents, so it gives way only to a `trusted` one.
         """
         features = LoopFeatures(self.nest, self.target, self.reuses, self.matrices)
-        if not telling and (features.operands or (features.bilinear and features.taps > WINDOW)):
+        if not trusted and (features.operands or (features.bilinear and features.taps > WINDOW)):
             return False
         usual, own = (expected_us(features, self.planner(c).plan) for c in (self.default, config))
         return not self.starved(config) and not (usual and own and own > _DOUBT * usual)

@@ -160,15 +160,15 @@ def space_of(program: ir.Program, target: Target) -> Space:
     return Space(program, target)
 
 
-def borrowed(space: Space, config: Mapping[str, Any], telling: bool = True) -> Config:
+def borrowed(space: Space, config: Mapping[str, Any], trusted: bool) -> Config:
     """Another shape's config, fitted. A loop that it would suit badly takes its default.
 
-    It is `telling` if it beat its own default, at a shape that is close to this one.
+    It is `trusted` if it beat its own default, at a shape that is close to this one.
     """
     fitted, configs = space.fit(config), []
     for prefix, loop in space._loops.items():
         own = loop.default | _under(prefix, fitted)
-        configs.append(own if loop.suits(own, telling) else loop.default)
+        configs.append(own if loop.suits(own, trusted) else loop.default)
     return space._joined(configs)
 
 

@@ -7,7 +7,7 @@ _PIECE_BYTES = 1 << 30
 
 
 def fill(queue: Queue, memory: DeviceMemory, start: int, size: int, pattern: bytes) -> None:
-    """`start` lies within the first piece."""
+    """Only the first piece is a fill, so `start` must be far below 2^31."""
     if piece := min(size, _PIECE_BYTES):
         queue.fill(memory, start, piece, pattern)
         repeat(queue, memory, start, piece, size)

@@ -4,6 +4,7 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
+from tilecl.dsl.matrices import UNITS
 from tilecl.dsl.target import Target
 from tilecl.runtime.store.database import Database
 
@@ -12,13 +13,11 @@ CPU = Target(cpu=True, lanes=1, vector_width=8, fast_local=False, compute_units=
 
 @functools.cache
 def h100():
-    """Its launches are not merged, so that each group shows."""
+    """It has all of NVIDIA's units. Its launches are not merged, so that each group shows."""
     with Database(Path(__file__).parents[2] / "results.db") as database:
         record = next(record for record in database.devices() if "H100" in record.name)
-    return replace(
-        record,
-        limits=replace(record.limits, phases="", matrix_units=("wgmma", "mma.sync", "dp4a", "fma")),
-    )
+    units = tuple(name for name, unit in UNITS.items() if not unit.extension)
+    return replace(record, limits=replace(record.limits, phases="", matrix_units=units))
 
 
 def groups_of(function, *args, target=None):

@@ -117,7 +117,7 @@ def test_a_feature_needs_its_probe_to_build():
 
 def test_each_matrix_unit_has_a_probe_of_its_own():
     found = hardware.describe(NVIDIA, lambda probe: not probe.edit).limits
-    assert found.matrix_units == ("mma.sync", "dp4a")
+    assert found.matrix_units == ("mma.sync", "dp4a", "fma")
     assert target(GPU).matrix_units == ()
     mali = replace(GPU, extensions=frozenset({"cl_arm_integer_dot_product_int8"}))
     assert (target(mali).matrix_units, target(mali, False).matrix_units) == (("arm_dot",), ())
@@ -125,6 +125,18 @@ def test_each_matrix_unit_has_a_probe_of_its_own():
     assert hardware.builds(queue, Probe("kernel void k() {}"))
     assert not hardware.builds(queue, Probe("?"))
     assert not hardware.builds(queue, Probe("kernel void k() {}", Edit("", ((b"no such", b""),))))
+
+
+@pytest.mark.parametrize(
+    ("lacking", "fence"),
+    [("nothing", "acquire"), ("fence.acquire", "acq_rel"), ("red.release", "")],
+)
+def test_launches_merge_behind_the_best_fence_that_builds(lacking, fence):
+    def builds(probe):
+        return lacking not in probe.source
+
+    assert hardware.describe(NVIDIA, builds).limits.phases == fence
+    assert not hardware.describe(GPU, builds).limits.phases
 
 
 def test_pypis_pocl_gets_no_wide_vectors_on_amds_avx512():

@@ -33,12 +33,18 @@ def test_new_configs_stay_only_if_the_program_is_no_slower(monkeypatch, new_us, 
     np.testing.assert_array_equal(smooth(tl.tensor(x)), smooth.interpret(x))
 
 
-def test_a_workload_that_fails_does_not_call_the_race_off(monkeypatch):
+@pytest.mark.parametrize("runs", [True, False])
+def test_a_failed_workload_calls_the_race_off_only_if_the_program_fails_too(monkeypatch, runs):
+    def timed(race, count):
+        if not runs:
+            raise tl.DeviceError("it has no room")
+        return 100.0
+
     monkeypatch.setattr(finals, "rivals", lambda fastest, *_: fastest)
     monkeypatch.setattr(finals, "decide", lambda field, *_: (field[-1], 1.0, 2.0))
-    monkeypatch.setattr(whole.WholeRace, "_time", lambda race, runs: 100.0)
+    monkeypatch.setattr(whole.WholeRace, "_time", timed)
     huge = np.broadcast_to(np.float32(0), (1 << 20, 1 << 20))
     events, workloads = [], [smoothing(), smooth.workload(huge)]
     results = tuner.tune(workloads, trials=2, program=print, progress=events.append)
     assert [result.status for result in results] == ["tuned", "failed"]
-    assert isinstance(events[-1], tuner.Raced)
+    assert isinstance(events[-1], tuner.Raced) == runs

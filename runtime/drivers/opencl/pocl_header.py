@@ -56,7 +56,7 @@ def _installed(platform: int) -> Header | None:
     try:
         found = (ctypes.c_char_p * 4)()  # a Dl_info, which begins with the library's path
         ctypes.CDLL(None).dladdr(ctypes.c_void_p(platform), found)
-        folders = Path(os.fsdecode(found[0] or b"")).resolve().parents[:3]
+        folders = Path(os.fsdecode(found[0])).resolve().parents[:3] if found[0] else ()
         for folder, place in product(folders, _PLACES):
             if (path := folder / place / "opencl-c.h").exists():
                 text = path.read_text(encoding="utf-8")

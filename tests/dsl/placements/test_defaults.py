@@ -138,5 +138,5 @@ def test_a_product_borrows_only_blocks_that_suit_it(dtype):
         return Space(ops.matmul.workload(x, weights)._trace.program, target)
 
     large, small, near = space(12608), space(64).default, space(12000).guesses()[1]
-    assert borrowed(large, small) == large.default != large.fit(small)
-    assert borrowed(large, near) == large.fit(near) != large.default
+    assert borrowed(large, small, trusted=True) == large.default != large.fit(small)
+    assert borrowed(large, near, trusted=True) == large.fit(near) != large.default

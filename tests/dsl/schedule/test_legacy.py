@@ -5,6 +5,7 @@ import pytest
 
 import tilecl as tl
 from benchmarks.kernels.imaging import histogram
+from benchmarks.kernels.sparse import edge_scores
 from tests.dsl.kernels import first_loop, softmax
 from tests.dsl.lowering.test_strips import columns, spread
 from tests.dsl.placements.kernels import blurred, product, transposed
@@ -74,6 +75,16 @@ def test_a_winner_from_before_a_candidate_was_offered_does_not_place_it():
     old = {n: v for n, v in space.default.items() if n not in ("loop1.place0", "loop1.copies")}
     assert space.fit(old)["loop1.place0"] == "use"
     assert space.fit({"loop1.group": 64})["loop1.place0"] == "group"
+
+
+@pytest.mark.parametrize("staging", [{}, {"loop0.staging": "none"}])
+def test_a_gathers_winner_from_before_it_had_two_vector_axes_keeps_its_own(staging):
+    with tl.use(both_styles()[GPU]):
+        edges = np.zeros(4096, "int32")
+        space = edge_scores.workload(*ones((1000, 256)), edges, edges).space
+    assert space.default["loop0.vector.axis"] == "d"
+    old = {name: value for name, value in space.default.items() if name != "loop0.vector.axis"}
+    assert space.fit(old | staging)["loop0.vector.axis"] == "e"
 
 
 def test_a_value_that_it_never_had_is_refused():

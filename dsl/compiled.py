@@ -121,7 +121,7 @@ class Compiled:
     launches: tuple[Launch, ...]
     edit: Edit | None = None
     lengths: tuple[Symbol, ...] = ()
-    #: One for each launch.
+    #: One for each launch, on a target that merges launches.
     efforts: tuple[Effort, ...] = ()
 
     @property

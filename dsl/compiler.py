@@ -72,9 +72,10 @@ def compile_program(
         needed = plan.needed_size if symbols(plan.needed_size) else ()
         arguments = code.arguments(printer)
         launches.append(Launch(name, (), arguments, plan.global_size, plan.local_size, needed))
-        efforts.append(effort_of(kernel, math.prod(plan.global_size), plan.cooperative))
+        if target.phases:
+            efforts.append(effort_of(kernel, math.prod(plan.global_size), plan.cooperative))
         show(name, kernel)  # for TILECL_DEBUG
-    barriers = any(effort.cooperative for effort in efforts)
+    barriers = any(plan.cooperative for plan, _ in code.kernels)
     options = options_of([code], target, barriers) + library.options
     return Compiled(
         program_source(sources, library),

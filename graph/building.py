@@ -57,8 +57,7 @@ def built(name: str, graph: CallGraph, given: Circumstances, device: Device) -> 
             try:
                 codes = _each(name, graph, given, partial(make, build=False), 1)
                 program = merged(described(graph, codes, target), target)
-                distinct = {each.compiled.source: each.compiled for each in program.launches}
-                longest = sorted(distinct.values(), key=lambda each: -len(each.source))
+                longest = sorted(program.programs.values(), key=lambda each: -len(each.source))
                 _run(name, [partial(programs.build, device, each) for each in longest], threads)
                 return program
             except (IllegalConfig, programs.Rejected) as error:

@@ -125,9 +125,13 @@ class PlannedProgram:
         return sum(memory.nbytes for memory in self.memories if memory.kind == "arena")
 
     @property
+    def programs(self) -> dict[str, Compiled]:
+        """The distinct ones by their source, in the order of their first launches."""
+        return {each.compiled.source: each.compiled for each in self.launches}
+
+    @property
     def source(self) -> str:
-        """The distinct programs, one after another."""
-        return "\n".join(dict.fromkeys(each.compiled.source for each in self.launches))
+        return "\n".join(self.programs)
 
     def __str__(self) -> str:
         return "\n".join(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tilecl.dsl import sizes
 from tilecl.dsl.compiled import IMAGE, Effort, Launch, grid_of
+from tilecl.dsl.schedule.tiling import ceil_div
 from tilecl.dsl.target import Target
 
 #: A kernel is built on one core, so more distinct phases would delay the first call.
@@ -73,13 +74,13 @@ class Candidate:
     def _time(self, shape: Shape, registers: float) -> float:
         """Its waves of resident work-groups, or else all its work at the device's full speed."""
         effort, target = self._effort, self._target
-        items = -(-shape.items // target.lanes) * target.lanes
+        items = ceil_div(shape.items, target.lanes) * target.lanes
         resident = min(
             self._room // (shape.local_bytes + _KEPT_BYTES),
             target.unit_items // items,
             int(target.unit_registers / (items * registers * target.registers)),
         )
-        waves = -(-self._groups // (target.compute_units * max(resident, 1)))
+        waves = ceil_div(self._groups, target.compute_units * max(resident, 1))
         wave = (effort.waits + 2) * target.latency_us / 2
         wave += effort.instructions * _ALONE * target.instruction_us
         work = self._groups * self.shape.items * effort.instructions * _MIXED

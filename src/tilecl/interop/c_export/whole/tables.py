@@ -31,8 +31,7 @@ class File(NamedTuple):
 
 def programs_of(plans: Iterable[Plan]) -> dict[str, Compiled]:
     """The distinct ones by their source, in the order in which kernels.cl holds them."""
-    launches = (launch for plan in plans for launch in plan.program.launches)
-    return {launch.compiled.source: launch.compiled for launch in launches}
+    return dict(pair for plan in plans for pair in plan.program.programs.items())
 
 
 class Tables:

@@ -3,7 +3,8 @@
 A product asks for the summed dimension of its input and of its filters. The choice then
 spreads to the tensors that share a loop with that input, so that a channels-first network runs
 channels-last from its first layer to its last. A CPU's products ask only if few of them have
-padding, whose masks would lie in their innermost loops.
+padding, whose masks would lie in their innermost loops. On a GPU, a normalization asks for its
+rows, and goes before those products that take either layout.
 """
 
 from collections import Counter, deque
@@ -14,6 +15,7 @@ from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.analysis.affine import Var
 from tilecl.dsl.analysis.contraction import contraction
 from tilecl.dsl.analysis.matrix_vector import swept
+from tilecl.dsl.compiled import ALIGNMENT
 from tilecl.dsl.fusion.addresses import Home, address_of
 from tilecl.dsl.fusion.costs import Costs, own_axes, products
 from tilecl.dsl.fusion.relocation import Relocation, can_follow, relocate, views_of
@@ -53,10 +55,15 @@ class _Chooser:
         self._waiting: deque[tuple[Step, ir.Axis]] = deque()
 
     def chosen(self) -> dict[int, Relocation]:
-        for step in self._steps:
-            for node in step.loop.nodes if step.loop else ():
-                if isinstance(node, ir.Reduce):
-                    self._seed(node)
+        loops = [step.loop for step in self._steps if step.loop]
+        sums = [node for loop in loops for node in loop.nodes if isinstance(node, ir.Reduce)]
+        lenient = [node for node in sums if not self._cpu and _takes_either_way(node)]
+        for node in (node for node in sums if node not in lenient):
+            self._seed(node)
+        for loop in loops if not self._cpu else ():
+            self._seed_rows(loop)
+        for node in lenient:
+            self._seed(node)
         while self._waiting:
             step, axis = self._waiting.popleft()
             assert step.loop
@@ -65,6 +72,16 @@ class _Chooser:
                 if axis.span or access not in factors:
                     self._ask(access, axis)
         return self._turns
+
+    def _seed_rows(self, loop: ir.Loop) -> None:
+        """A normalization keeps its rows in registers only if they are contiguous."""
+        overs = {node.over for node in loop.nodes if isinstance(node, ir.Reduce)}
+        spans = {span for over in overs for span in over if span.extent > 1}
+        if len(spans) == 1 and not products(loop):
+            (span,) = spans
+            if span.extent >= _SHORTEST and any(span in store.spans for store in loop.stores):
+                for access in _accesses(loop):
+                    self._ask(access, span)
 
     def _seed(self, node: ir.Reduce) -> None:
         span, loads = max(node.over, key=_extent), list(swept(node))
@@ -93,9 +110,10 @@ class _Chooser:
         elif others and not self._cpu:
             for load in others:
                 self._ask(load, span)
-            # Matrix units take wider weights either way, but a window should not come between.
-            matters = dtypes.SIZE[weights.dtype] == 1 or volume(node.over) > span.extent
-            if matters and any(self._runs_last(load, span) for load in others):
+            # Only aligned rows are copied in the background.
+            lanes = ALIGNMENT // dtypes.SIZE[weights.dtype]
+            askew = self._stride(weights, span) % lanes and not span.extent % lanes
+            if (askew or not _takes_either_way(node)) and any(self._runs_last(load, span) for load in others):
                 self._ask(weights, span)
 
     def _outside(self, load: ir.Load) -> tuple[int, int]:
@@ -150,6 +168,12 @@ class _Chooser:
                 weights = (x for node in summing for x in swept(node) if self._outside(x)[0])
                 columns = (a for x in weights for a in x.axes if not (a.span or a in axes))
                 yield from columns if summing else [axis]
+
+
+def _takes_either_way(node: ir.Reduce) -> bool:
+    """Whether a GPU's product can do without contiguous terms: it has no window, and no bytes."""
+    wide = all(dtypes.SIZE[load.dtype] > 1 for load in swept(node))
+    return wide and volume(node.over) == max(map(_extent, node.over))
 
 
 def _masked_share(steps: Steps) -> float:

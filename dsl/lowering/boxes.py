@@ -160,6 +160,15 @@ class Box:
                     tests.append(forms.below(at, side.dim.size))
         return self._code.math.all(tests)
 
+    def is_used(self, element: Element) -> Value:
+        """Whether its slot belongs to a tile. One past the last only repeats that."""
+        forms, tests = self._code.forms, []
+        for side in self.placement.sides:
+            if isinstance(side, Slots):
+                tile = self._frame.first[side.dim] + element.point[side.dim] // side.tiling.size
+                tests.append(forms.below(tile * side.tiling.size, side.dim.size))
+        return self._code.math.all(tests)
+
     @contextmanager
     def share(self) -> Iterator[list[Element]]:
         """This work-item's elements in one round of the fill's loops, which stay open."""

@@ -32,16 +32,18 @@ def copy_run(code: Emitter, box: Box, run: Sequence[tuple[Element, Value]]) -> b
     size = dtypes.SIZE[first.dtype]
     filled = np.full(4 // size, source.fill.number if source.fill else 0, first.dtype)
     fill, zero = (code.build.const("uint32", n) for n in (filled.view("uint32").item(), 0))
-    at = box.address(element.point)
+    at, kept = box.address(element.point), source.memory.nbytes <= _KEPT_BYTES
+    # Unused slots all repeat one row, for whose lines the compute units would queue too.
+    used = code.true if kept else box.is_used(element)
     code.build.emit(
         Copy(
             Address(box.memory, at.symbolic, at.constant),
             source,
             (code.memory.pointer(box.memory, at.symbolic), first.args[0]),
             count * size // 4,
-            code.math.all([counts, first.args[1]]),
+            code.math.all([counts, used, first.args[1]]),
             code.math.where(counts, fill, zero),
-            source.memory.nbytes <= _KEPT_BYTES,
+            kept,
         )
     )
     return True

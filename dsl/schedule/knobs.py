@@ -14,6 +14,9 @@ from tilecl.dsl.target import Target
 
 NOWHERE = "none"
 
+#: The choices of `repeated`: the forms in which a loop can run.
+STORED, RECOMPUTED, SHARED = "stored", "recomputed", "shared"
+
 ITEMS = (1, 2, 3, 4, 5, 7, 8, 14, 16)
 _UNROLLS = (1, 2, 3, 4, 8, 16, 32, 64)
 _SERIALS = (2, 4, 7, 8, 14, 16, 28, 32, 64, 256, 1024)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilecl.dsl.schedule.collapse import Nest
-from tilecl.dsl.schedule.knobs import NOWHERE, Knob
+from tilecl.dsl.schedule.knobs import NOWHERE, SHARED, STORED, Knob
 from tilecl.dsl.schedule.reuse import GROUP, TILE, TRIP, USE, Reuse, stored_order
 from tilecl.dsl.transforms.groups import GROUPS
 
@@ -35,6 +35,8 @@ def translated(
     if older <= config.keys() and "vector.axis" in offered:
         # Where it had no choice, it lay along the first axis.
         new.setdefault("vector.axis", knobs["vector.axis"].rest)
+    if older <= config.keys() and SHARED in knobs["repeated"].choices:
+        new.setdefault("repeated", STORED)
     if isinstance(staging, str) and staging in _IGNORED:
         del new["staging"]
         new = dict.fromkeys(offered & {"matrix"}, NOWHERE) | new

@@ -13,7 +13,7 @@ from tilecl.dsl import ir
 from tilecl.dsl.schedule.collapse import Nest
 from tilecl.dsl.schedule.defaults import expected_us, guesses
 from tilecl.dsl.schedule.defaults.features import WINDOW, LoopFeatures
-from tilecl.dsl.schedule.knobs import Knob, knobs_of
+from tilecl.dsl.schedule.knobs import STORED, Knob, knobs_of
 from tilecl.dsl.schedule.legacy import translated
 from tilecl.dsl.schedule.legality import Refusal
 from tilecl.dsl.schedule.matrices import matrix_uses
@@ -24,8 +24,6 @@ from tilecl.dsl.schedule.planner import Planner
 from tilecl.dsl.schedule.reuse import reuses_of
 from tilecl.dsl.target import Target
 from tilecl.dsl.transforms.lengths import typical
-
-STORED, RECOMPUTED = "stored", "recomputed"
 
 #: Knobs that are named after an axis, and those whose values are.
 _OF_AN_AXIS, _NAMING_AN_AXIS = ("item.", "unroll."), ("vector.axis", "serial.axis")

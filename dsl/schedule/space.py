@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 
 from tilecl.dsl import dtypes, ir
+from tilecl.dsl.analysis.accesses import volume
 from tilecl.dsl.analysis.lengths import lengths_in
 from tilecl.dsl.analysis.matrix_vector import riders
 from tilecl.dsl.analysis.online import online_of
 from tilecl.dsl.errors import ArgumentError, IllegalConfig, KernelError
-from tilecl.dsl.schedule.loop_space import RECOMPUTED, STORED, LoopSpace
+from tilecl.dsl.schedule.collapse import Nest
+from tilecl.dsl.schedule.knobs import RECOMPUTED, SHARED, STORED
+from tilecl.dsl.schedule.loop_space import LoopSpace
 from tilecl.dsl.schedule.plan import Config, Plan
 from tilecl.dsl.schedule.split import SCRATCH_BYTES, split
 from tilecl.dsl.target import Target
@@ -41,7 +44,7 @@ class Space:
         self._side_sums: dict[str, list[ir.Loop]] = {}
         #: For each of the program's loops, the prefixes of those that stand for it in either form.
         self._stored = [self._numbered(stored, target, usual) for stored, _, usual in forms]
-        self._recomputed = [self._numbered(other, target) for _, other, _ in forms]
+        self._others = [self._numbered(other, target) for _, other, _ in forms]
         #: The prefixes of the loops that run just before a loop, to sum one side of its products.
         self._before = {
             prefix: self._numbered(loops, target) for prefix, loops in list(self._side_sums.items())
@@ -71,7 +74,7 @@ class Space:
         """The prefixes of the loops that run under a config, in order."""
         return [
             prefix
-            for stored, other in zip(self._stored, self._recomputed, strict=True)
+            for stored, other in zip(self._stored, self._others, strict=True)
             for main in (stored if stored and self._stores(stored[0], config) else other)
             for prefix in (*self._before[main], main)
         ]
@@ -184,10 +187,10 @@ def plans(space: Space, config: Mapping[str, Any]) -> Iterator[Plan]:
 
 
 def _forms(loop: ir.Loop, target: Target) -> tuple[list[ir.Loop], list[ir.Loop], tuple[str, ...]]:
-    """Loops that store each repeated reduction, any fewer that do not, and which of them may run.
+    """Loops that store each repeated reduction, any others instead, and which of them may run.
 
     The others make one pass, or recompute each reduction whose repeats take less time than the
-    launch that would store it.
+    launch that would store it, or share long rows among work-groups.
     """
     online = in_one_pass(loop)
     if not online and lengths_in(loop):
@@ -204,7 +207,18 @@ def _forms(loop: ir.Loop, target: Target) -> tuple[list[ir.Loop], list[ir.Loop],
     fewer = len(other) < len(stored)
     if fewer and len(other) == 1 and riders(other[0]):
         return stored, other, (RECOMPUTED, STORED)
+    if not fewer and any(_has_unwieldy_rows(each, target) for each in stored):
+        other = list(normalize(loop, shared=True))
+        if len(other) > len(stored):
+            return stored, other, (SHARED, STORED)
     return stored, other * fewer, (STORED, RECOMPUTED)[: 1 + fewer]
+
+
+def _has_unwieldy_rows(loop: ir.Loop, target: Target) -> bool:
+    """Rows that no compute unit of a GPU can hold, and that are few or lie among each other."""
+    nest = Nest(loop)
+    long = not target.cpu and volume(nest.wide) > target.unit_registers
+    return long and (volume(loop.axes) < target.compute_units or not nest.reused_row)
 
 
 def _ragged_forms(

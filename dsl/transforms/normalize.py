@@ -21,23 +21,26 @@ _RIDING = 8
 _FEW_TILES, _LONG_SPAN = 32, 1 << 15
 
 
-def normalize(loop: ir.Loop, spare: float = 0) -> Iterator[ir.Loop]:
+def normalize(loop: ir.Loop, spare: float = 0, shared: bool = False) -> Iterator[ir.Loop]:
     """Loops that do what `loop` does. The buffers that they add are the compiler's scratch.
 
-    A reduction stays where it is repeated if that takes at most `spare` terms in all.
+    A reduction stays where it is repeated if that takes at most `spare` terms in all. If long rows
+    are to be `shared` among work-groups, their reductions leave the loop however many there are.
     """
     if simpler := picked_in_passing(loop) or _promoted(loop):
-        yield from normalize(simpler, spare)
+        yield from normalize(simpler, spare, shared)
     elif holder := awkward(loop, _REPEATS):
-        shared = [node for node in _shared_sums(loop, [holder]) if not reads_holder(node)]
-        for part in _hoisted(loop, shared[-1]) if shared else _parted(loop, holder):
-            yield from normalize(part, spare)
-    elif node := _hazard(loop) or _stray_scan(loop) or _repeated(loop, spare) or _bottleneck(loop):
+        sums = [node for node in _shared_sums(loop, [holder]) if not reads_holder(node)]
+        for part in _hoisted(loop, sums[-1]) if sums else _parted(loop, holder):
+            yield from normalize(part, spare, shared)
+    elif node := (
+        _hazard(loop) or _stray_scan(loop) or _repeated(loop, spare) or _bottleneck(loop, shared)
+    ):
         for part in _hoisted(loop, node):
-            yield from normalize(part, spare)
+            yield from normalize(part, spare, shared)
     elif len(groups := _by_spans(loop)) > 1 and not _collectives(loop):
         for stores in groups:
-            yield from normalize(replace(loop, stores=stores), spare)
+            yield from normalize(replace(loop, stores=stores), spare, shared)
     else:
         yield loop
 
@@ -207,9 +210,9 @@ def _repeated(loop: ir.Loop, spare: float) -> ir.Expr | None:
     return None
 
 
-def _bottleneck(loop: ir.Loop) -> ir.Expr | None:
+def _bottleneck(loop: ir.Loop, shared: bool) -> ir.Expr | None:
     """A reduction that keeps a loop of few tiles and long spans on a few work-groups."""
-    if volume(loop.axes) >= _FEW_TILES or loop.holders or online_of(loop):
+    if (volume(loop.axes) >= _FEW_TILES and not shared) or loop.holders or online_of(loop):
         return None
     for node in loop.nodes:
         if isinstance(node, ir.Reduce) and not any(axis.span for axis in node.axes):

@@ -101,9 +101,13 @@ class LoopFeatures:
         return block | {span: span.extent for dim in whole for span in dim.axes}
 
     def loads(self, sizes: dict[Dim, int]) -> float:
-        """The distinct elements that a block of outputs loads."""
-        block = self.block(sizes)
-        return sum(access.footprint(block) for access in self.nest.loads) or 1
+        """The distinct elements that a block of outputs loads in a trip, on average."""
+        block, trips = self.block(sizes), max(self.taps / math.prod(self.unrolls.values()), 1)
+        shares = (
+            access.footprint(block) / (1 if any(a.span for a in access.approx_strides) else trips)
+            for access in self.nest.loads
+        )
+        return sum(shares) or 1
 
     @property
     def unrolled(self) -> Config:

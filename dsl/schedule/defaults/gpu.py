@@ -27,6 +27,9 @@ _SHORT = 32
 #: The share of its registers that a work-item can fill and still leave room for enough others.
 _FILLED = 5 / 8
 
+#: The bytes of a row that is kept whole, for each of a compute unit's registers.
+_ROW_BYTES = 2
+
 #: The registers that a work-item needs beside its values.
 _SPARE = 28
 
@@ -166,7 +169,8 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
             team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
             if items <= features.target.compute_units and team * _SHORT < steps <= 1024 * _SHORT:
                 team = min(features.target.max_group_size, 1024)  # which needs no split
-            if steps <= team * unroll * (8 if reread else 1):
+            fits = volume(nest.wide) * features.element <= _ROW_BYTES * target.unit_registers
+            if steps <= team * unroll * (8 if reread and fits else 1):
                 unroll = power_above(ceil_div(steps, team))
             group = 128
         else:

@@ -125,8 +125,10 @@ def _blocks(features: LoopFeatures) -> Iterator[_Block]:
     least = power_above(ceil_div(taps, STAGED_CHAIN))
     most = min(SCRATCH_BYTES // (4 * features.outputs * features.nest.sums), taps // 256, 32)
     splits = powers_of_two(max(most, least), least) if features.nest.splittable else (1,)
+    # A product of so few rows only streams its other factor, unless windows read that again.
+    overlapping = any(reuse.windows for reuse in features.reuses.values())
     for use in features.matrices.values():
-        if use.held or min(_extents(features, use)) < 4:
+        if use.held or (min(_extents(features, use)) < 4 and not overlapping):
             continue
         lines = (BANKS,) if use.unit.warps > 1 else (BANKS, 2 * BANKS)
         whole = ceil_div(taps * use.element, STEP) * STEP // use.element

@@ -21,7 +21,7 @@ from tilecl.dsl.sizes import symbols
 from tilecl.dsl.target import Target
 
 #: Stored with each winner. Raise it when the same config comes to mean code of another speed.
-VERSION = "1"
+VERSION = "2"
 
 
 @dataclass(frozen=True)

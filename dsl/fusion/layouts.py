@@ -113,7 +113,9 @@ class _Chooser:
             # Only aligned rows are copied in the background.
             lanes = ALIGNMENT // dtypes.SIZE[weights.dtype]
             askew = self._stride(weights, span) % lanes and not span.extent % lanes
-            if (askew or not _takes_either_way(node)) and any(self._runs_last(load, span) for load in others):
+            if (askew or not _takes_either_way(node)) and any(
+                self._runs_last(load, span) for load in others
+            ):
                 self._ask(weights, span)
 
     def _outside(self, load: ir.Load) -> tuple[int, int]:

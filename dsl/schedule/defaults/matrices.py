@@ -23,6 +23,8 @@ _BLOCKS = (
 )  # fmt: skip
 #: More, for a product that is no wider than they are.
 _SPANNING = (32, 2, 1, 8), (32, 2, 1, 4), (96, 1, 1, 4), (96, 2, 1, 4), (160, 1, 1, 4)
+#: More, for a sum of several trips. They may fill their last wave where the others do not.
+_TALL, _TALL_TERMS = ((96, 3, 2, 4), (64, 3, 2, 4)), 256
 
 _GUESSES = 12
 
@@ -139,6 +141,7 @@ def _blocks(features: LoopFeatures) -> Iterator[_Block]:
         stagings = (2, 3, 4, 6) if use.unit.asynchronous else (2,)
         width = _extents(features, use)[0]
         shapes = *_BLOCKS, *(shape for shape in _SPANNING if 0 <= shape[0] - width < LANES)
+        shapes += _TALL if taps >= _TALL_TERMS else ()
         for shape, *rest in itertools.product(shapes, sorted(depths), stagings, splits):
             block = _Block(use, *shape, *rest)
             teamed = not block.warps_down % use.unit.warps and block.items <= target.max_group_size
@@ -175,8 +178,11 @@ def _time(features: LoopFeatures, block: _Block) -> float:
     read = warps * (rows + columns) * block.depth * use.element * len(use.factors)
     filled = block.stage_bytes * (4 if use.copied else 8)
     trip = math.hypot(max(0.7 * products, 1.2 * read), filled) * target.instruction_us
-    finishing = sum(n for d, n in features.nest.work.items() if not any(a.span for a in d.axes))
-    ending = outputs * (6 + finishing / block.blocks / 2) * target.instruction_us
+    work = features.nest.work.items()
+    finishing: float = sum(n for domain, n in work if not any(a.span for a in domain.axes))
+    # Much of a quantized result's work is on its column's scale, which a lane's rows share.
+    finishing /= block.blocks if use.element == 1 else 1
+    ending = outputs * (6 + finishing / 2) * target.instruction_us
     # A lone work-group waits for its loads. Several hide those waits, and half their endings.
     ahead = min(block.stages - 1, trips) if use.copied else 1
     alone = trips * math.hypot(trip, 2 * target.latency_us / ahead) + ending + target.latency_us

@@ -18,10 +18,14 @@ _NARROW = (4, 1, 64, 4), (4, 1, 128, 3), (8, 1, 64, 2), (4, 2, 128, 2), (4, 2, 6
 _WIDE = (8, 1, 64, 2), (4, 2, 64, 2), (4, 1, 64, 2), (4, 1, 32, 3)
 #: Plain multiply-adds need several rows in each lane, which share its loads.
 _PLAIN = (4, 2, 32, 2), (4, 2, 64, 1), (4, 1, 64, 2), (8, 1, 32, 2), (2, 2, 32, 4), (4, 1, 32, 3)
+#: Those, where a block of rows for each warp would leave compute units idle.
+_IDLE = (2, 1, 32, 2), (4, 1, 32, 2), (1, 1, 32, 2)
 _FEW_ROWS = (2, 1, 32, 1), (2, 1, 16, 1), (2, 1, 64, 1)
 
 #: A part of a split span has at least this many terms, or in decoding these, while units are idle.
 _PART, _SHORT_PART = 256, 64
+#: The same for plain multiply-adds.
+_SLOW_PART = 48
 
 
 def guesses(features: LoopFeatures, online: Online) -> Iterator[Config]:
@@ -69,7 +73,10 @@ def _on_units(features: LoopFeatures, online: Online, rows: int) -> Iterator[Con
         shapes: Sequence[tuple[int, ...]] = (
             _NARROW if use.operands.across.extent * len(online.wide) <= 64 else _WIDE
         )
-        if use.unit.online:
+        idle = use.unit.online and volume(online.peak.axes) < features.target.compute_units * ROWS
+        if idle:
+            shapes = _IDLE
+        elif use.unit.online:
             # Wider sums leave no registers for a second block of rows.
             shapes = _PLAIN if shapes is _NARROW else [each for each in _PLAIN if each[1] == 1]
         if rows <= least * ROWS // 2 and least > 1:
@@ -89,14 +96,16 @@ def _on_units(features: LoopFeatures, online: Online, rows: int) -> Iterator[Con
                 f"item.{down.name}": blocks,
                 f"unroll.{online.span.name}": terms,
                 "registers": features.target.unit_registers // (resident * warps * LANES),
-                "split": _parts(features, online, groups, 12 if rows <= 2 * ROWS else 1),
+                "split": _parts(features, online, groups, 12 if rows <= 2 * ROWS else 1, idle),
             }
 
 
-def _parts(features: LoopFeatures, online: Online, groups: int, each: int) -> int:
-    """Enough to give each compute unit so many work-groups."""
+def _parts(
+    features: LoopFeatures, online: Online, groups: int, each: int, slow: bool = False
+) -> int:
+    """Enough to give each compute unit so many work-groups. `slow` terms pay for shorter parts."""
     units, terms = features.target.compute_units, online.span.extent
-    most = terms // _PART
+    most = terms // (_SLOW_PART if slow else _PART)
     if most and volume(sharing_rows(features.nest, online)) <= 2 * ROWS:
         most = max(most, min(units // groups, terms // _SHORT_PART))
     return max(power_below(min(math.ceil(units * each / groups), most)), 1)

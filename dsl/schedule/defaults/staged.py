@@ -23,6 +23,9 @@ _SUMS, _REGISTERS_EACH = 64, 4
 
 _MOST_PARTS = 64
 
+#: The fewest terms in a part, and a trip's least time as a multiple of a load's.
+_PART, _TRIP = 32, 1.4
+
 
 def transposes(features: LoopFeatures, found: Transpose) -> Iterator[Config]:
     """Square blocks, turned in registers or in local memory."""
@@ -84,12 +87,14 @@ def products(features: LoopFeatures, found: Operands) -> Iterator[Config]:
 
     def cost(product: _Product) -> tuple[float, float]:
         time = _time(features, found, width, height, product)
-        # A kernel that is faster than its launch only waits for the host.
-        return max(time, features.target.launch_us * min(product.parts, 2)), time
+        # A kernel that is faster than its launch only waits for the host, unless the two merge.
+        launch_us = features.target.launch_us / (2 if features.target.phases else 1)
+        return max(time, launch_us * min(product.parts, 2)), time
 
     # A part that is one chain needs no second level of accumulators.
     least = min(power_above(ceil_div(features.taps, nest.chain(STAGED_CHAIN))), _MOST_PARTS)
-    splits = powers_of_two(_MOST_PARTS, least) if nest.splittable else (1,)
+    most = max(min(features.taps // _PART, _MOST_PARTS), least)
+    splits = powers_of_two(most, least) if nest.splittable else (1,)
     # The largest blocks have no registers to spare for the loads of a deeper trip.
     sums = min(_SUMS, (features.target.registers + 1) // _REGISTERS_EACH)
     whole = [
@@ -160,4 +165,4 @@ def microseconds(features: LoopFeatures, work: float, trips: int, parts: int) ->
     partials = features.outputs * features.nest.sums * parts
     moved = 8 * partials * target.byte_cost / target.compute_units
     joining = target.launch_us / 2 + moved * target.instruction_us if parts > 1 else 0
-    return math.hypot(target.instruction_us * work, target.latency_us * trips) + joining
+    return math.hypot(target.instruction_us * work, _TRIP * target.latency_us * trips) + joining

@@ -4,6 +4,7 @@ import functools
 import os
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,12 +24,12 @@ class Ready:
     read: Callable[[], np.ndarray]
     #: Columns of the results' table.
     notes: dict[str, float]
+    #: Those that are known only after tuning, and a `read`.
+    later_notes: Callable[[], dict[str, float]] = dict
     #: Only tilecl has the rest. This tunes it for so many seconds, and gives the trials.
     tune: Callable[[float], int] | None = None
     #: In its block, calls run default configs.
     untuned: Callable[[], AbstractContextManager[object]] | None = None
-    #: The columns that follow from its configs.
-    planned: Callable[[], dict[str, float]] | None = None
 
 
 def tilecl(race: Race, file: Path, x: np.ndarray) -> Ready:
@@ -56,7 +57,7 @@ def tilecl(race: Race, file: Path, x: np.ndarray) -> Ready:
     def read() -> np.ndarray:
         return call()[0].numpy()
 
-    return Ready(call, tl.synchronize, read, {"first_run_s": seconds}, tune, tl.untuned, planned)
+    return Ready(call, tl.synchronize, read, {"first_run_s": seconds}, planned, tune, tl.untuned)
 
 
 def compiled_pytorch(race: Race, file: Path, x: np.ndarray) -> Ready:
@@ -74,21 +75,31 @@ def compiled_pytorch(race: Race, file: Path, x: np.ndarray) -> Ready:
     compiled = torch.compile(
         network, options={"freezing": True, "freezing_discard_parameters": True}
     )
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            compiled(tensor)
-    torch.cuda.synchronize()
-    torch.cuda.reset_peak_memory_stats()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        y = compiled(tensor)
+    stream, graph, memory = torch.cuda.Stream(), torch.cuda.CUDAGraph(), {}
 
-    def read() -> np.ndarray:
+    def warm() -> None:
+        with torch.no_grad(), torch.cuda.stream(stream):
+            for _ in range(3):
+                compiled(tensor)
+        torch.cuda.synchronize()
+
+    @functools.cache
+    def captured() -> torch.Tensor:
+        warm()
+        torch.cuda.reset_peak_memory_stats()
+        with torch.cuda.graph(graph):
+            y = compiled(tensor)
         graph.replay()
-        return y.cpu().numpy()
+        memory["peer_memory_mb"] = torch.cuda.max_memory_allocated() / 1e6
+        return y
 
-    read.holds = compiled, tensor  # the graph has only their addresses
-    memory = {"peer_memory_mb": torch.cuda.max_memory_allocated() / 1e6}
-    return Ready(graph.replay, torch.cuda.synchronize, read, memory)
+    # Each thread times cuDNN's kernels anew. So they are chosen at the first `read`, when no other
+    # race is being prepared.
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(warm).result()
+    return Ready(
+        graph.replay, torch.cuda.synchronize, lambda: captured().cpu().numpy(), {}, memory.copy
+    )
 
 
 def onnx_runtime(race: Race, file: Path, x: np.ndarray) -> Ready:

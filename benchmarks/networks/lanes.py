@@ -39,9 +39,8 @@ def prepare(race: Race, contender: str, folder: Path, alone: bool) -> dict[str, 
     return ready.notes
 
 
-def notes() -> dict[str, float]:
-    """Those that tuning may have changed."""
-    return _prepared["tilecl"][0].planned()
+def later_notes(contender: str) -> dict[str, float]:
+    return _prepared[contender][0].later_notes()
 
 
 def error(race: Race, contender: str) -> float:

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 NETWORKS = ("ResNet-50", "MobileNetV2", "EfficientNet-B0", "ConvNeXt-T", "ViT-S", "BERT-6")
-#: Measure these last, and do not develop on them.
-HELD_OUT = ("RegNetY-1.6GF", "Mixer-S")
+#: These count in no mean.
+OTHERS = ("RegNetY-1.6GF", "Mixer-S")
+#: Nor do these. Measure them last, and do not develop on them.
+HELD_OUT = ("Res2Net-50", "PVTv2-B1")
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,7 @@ class Race:
 
 
 def races(gpu: bool) -> list[Race]:
-    networks = (*NETWORKS, *HELD_OUT)
+    networks = (*NETWORKS, *OTHERS, *HELD_OUT)
     if gpu:
         kinds = ("float16", 64), ("float16", 1), ("float32", 64)
         return [Race(name, *kind, "torch.compile") for kind in kinds for name in networks]

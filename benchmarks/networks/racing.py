@@ -94,5 +94,6 @@ def _measured(pair: Sequence[Lane], settings: Settings) -> dict[str, float]:
     jobs.insert(0, (ours, lanes.untuned_milliseconds, ours.race))
     turns = [[lane.ask(*job, seconds) for lane, *job in jobs] for _ in range(_TURNS)]
     times = map(statistics.median, zip(*turns, strict=True))
-    notes = ours.ask(lanes.notes)
-    return found | notes | dict(zip(("untuned_ms", "ms", "peer_ms"), times, strict=False))
+    for lane in pair:
+        found |= lane.ask(lanes.later_notes, lane.contender)
+    return found | dict(zip(("untuned_ms", "ms", "peer_ms"), times, strict=False))

@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass, fields, replace
 from itertools import groupby
 from pathlib import Path
 
-from benchmarks.networks.races import HELD_OUT
+from benchmarks.networks.races import HELD_OUT, OTHERS
 from benchmarks.report import markdown_table
 from benchmarks.targets import TIMES
 
@@ -79,8 +79,8 @@ def with_earlier_tuning(row: Row, earlier: Iterable[Row]) -> Row:
 
 
 def summary(rows: Sequence[Row]) -> str:
-    """The geometric mean and the worst of each kind of race, less the held-out networks."""
-    counted = [row for row in rows if row.lead and row.network not in HELD_OUT]
+    """The geometric mean and the worst of each kind of race, for the networks that count."""
+    counted = [row for row in rows if row.lead and row.network not in (*OTHERS, *HELD_OUT)]
     lines = []
     for (device, (_, dtype, batch, peer)), group in groupby(
         counted, lambda row: (row.short_device, row.kind)

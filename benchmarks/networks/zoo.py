@@ -16,6 +16,8 @@ _TIMM_NAMES = {
     "ViT-S": "vit_small_patch16_224",
     "RegNetY-1.6GF": "regnety_016",
     "Mixer-S": "mixer_s16_224",
+    "Res2Net-50": "res2net50_26w_4s",
+    "PVTv2-B1": "pvt_v2_b1",
 }
 _IMAGE, _TOKENS, _WORDS = (3, 224, 224), 128, 30522
 

@@ -6,12 +6,18 @@ import numpy as np
 import pytest
 
 from benchmarks import packaged, plan
-from tilecl import ops
+from benchmarks.networks import races
+from tilecl import interop, ops
+from tilecl.dsl.compiler import VERSION
+from tilecl.interop import groups
 from tilecl.runtime import dispatch
+from tilecl.runtime.store import reader
 from tilecl.runtime.store.database import Database
 from tilecl.runtime.store.location import File
 
 DATABASE = File(Path(__file__).parents[2] / "results.db", read_only=True)
+#: The packaged database of the first release.
+RELEASED = File(Path(__file__).parents[1] / "runtime/store/released_h100.db", read_only=True)
 ROWS = packaged.rows()
 
 
@@ -23,11 +29,14 @@ def h100():
     return device
 
 
-def test_it_is_small_and_holds_only_winners():
+def test_it_is_small_and_holds_only_fresh_winners(h100):
     assert DATABASE.path.stat().st_size < 1_000_000
     with Database(DATABASE) as database:
         assert list(database.searches()) == []
-        assert len(database.winners()) == len(ROWS)
+        winners = database.winners()
+    assert not any(winner.stale(VERSION, h100) for winner in winners)
+    assert len(winners) > len(ROWS) + 20 * 3 * len(races.NETWORKS)
+    assert h100.limits.phases
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda r: r.key)
@@ -36,6 +45,28 @@ def test_a_workload_finds_its_own_fresh_and_legal_winner(row, h100, monkeypatch)
     trace = row.case.workload()._trace
     choice = dispatch.choose(trace, h100)
     assert (choice.origin, choice.stale) == ("tuned", False)
+    assert choice.config == choice.winner.config
+    trace.space(h100.limits).check(choice.config)
+
+
+@pytest.mark.long
+def test_each_group_of_a_network_finds_its_own_winner(h100, monkeypatch, tmp_path):
+    zoo = pytest.importorskip("benchmarks.networks.zoo")
+    monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
+    zoo.export(races.Race("BERT-6", "float16", 1, ""), file := tmp_path / "bert.onnx")
+    [program] = groups.programs(interop.load(file))
+    planned = program.planned(h100)
+    assert {(g.choice.origin, g.choice.stale) for g in planned.groups} == {("tuned", False)}
+    assert len(planned.launches) < len(planned.groups) / 10
+
+
+@pytest.mark.parametrize("row", ROWS, ids=lambda r: r.key)
+def test_a_released_winner_is_still_found_and_keeps_its_meaning(row, h100, monkeypatch):
+    monkeypatch.setenv("TILECL_PACKAGED_DB", "1")
+    monkeypatch.setattr(reader, "packaged", lambda: RELEASED)
+    trace = row.case.workload()._trace
+    choice = dispatch.choose(trace, h100)
+    assert (choice.origin, choice.stale) == ("tuned", True)
     stored = dict(choice.winner.config)
     placed = any(
         value not in ("none", "use")

@@ -4,7 +4,6 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-from tilecl.dsl.matrices import UNITS
 from tilecl.dsl.target import Target
 from tilecl.runtime.store.database import Database
 
@@ -13,11 +12,10 @@ CPU = Target(cpu=True, lanes=1, vector_width=8, fast_local=False, compute_units=
 
 @functools.cache
 def h100():
-    """It has all of NVIDIA's units. Its launches are not merged, so that each group shows."""
+    """Its launches are not merged, so that each group shows."""
     with Database(Path(__file__).parents[2] / "results.db") as database:
         record = next(record for record in database.devices() if "H100" in record.name)
-    units = tuple(name for name, unit in UNITS.items() if not unit.extension)
-    return replace(record, limits=replace(record.limits, phases="", matrix_units=units))
+    return replace(record, limits=replace(record.limits, phases=""))
 
 
 def groups_of(function, *args, target=None):

@@ -15,6 +15,7 @@ from tilecl.dsl.opencl.probes import Probe
 from tilecl.runtime import device, hardware
 from tilecl.runtime.drivers.interface import Report
 from tilecl.runtime.store.database import Database
+from tilecl.runtime.store.location import File
 
 GPU = Report(
     platform="Platform",
@@ -102,8 +103,10 @@ def test_what_a_device_reports_beats_what_its_family_suggests():
     assert not target(GPU, fma=False).fma
 
 
-def test_an_h100_has_the_same_facts_as_its_shipped_record_which_lacks_them():
-    with Database(Path(__file__).parents[2] / "results.db") as database:
+def test_an_h100_has_the_same_facts_as_its_released_record_which_lacks_them():
+    with Database(
+        File(Path(__file__).parent / "store/released_h100.db", read_only=True)
+    ) as database:
         [shipped] = [record for record in database.devices() if "H100" in record.name]
     for found in shipped.limits, target(NVIDIA, name=shipped.name, capability=(9, 0)):
         registers = found.registers, found.unit_registers

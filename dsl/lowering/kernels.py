@@ -43,7 +43,7 @@ def lower(
     if plan.joined:
         join_accesses(code, code.build.root)
     if plan.joined and "mma.sync" in target.matrix_units:
-        pair_codes(code, code.build.root)
+        pair_codes(code, code.build.root, neighbours=bool(plan.placements) or not plan.sweeps)
         pair_roundings(code, code.build.root)
     place_values(code.build.root)
     order_values(code.build.root, plan.early_loads)

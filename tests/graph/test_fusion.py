@@ -82,6 +82,32 @@ def test_turned_tensors_and_packed_filters_run_on_matrix_units():
         np.testing.assert_allclose(function(x), function.interpret(x), atol=5e-3)
 
 
+def test_a_normalization_keeps_its_rows_beside_a_product_along_its_columns():
+    mixing, stem = new(24, 20, scale=0.2), new(32, 32, scale=0.2)
+
+    @tl.compile
+    def function(x):
+        x = ops.matmul(x, stem)
+        for _ in range(2):
+            columns = ops.transpose(ops.layer_norm(x, 32), (0, 2, 1))
+            mixed = ops.matmul(ops.relu(ops.matmul(columns, mixing)), mixing.T.copy())
+            x = ops.add(x, ops.transpose(mixed, (0, 2, 1)))
+        return x
+
+    groups = groups_of(function, like(512, 24, 32))
+    norms = [g for g in groups if any(site.name == "layer_norm" for site in g.sites)]
+    assert [g.call.trace.results[0].shape for g in norms] == [(512, 24, 32)] * 2
+    with tl.use(with_matrix_units()):
+        x = new(3, 24, 32)
+        np.testing.assert_allclose(function(x), function.interpret(x), atol=2e-2)
+
+
+def test_constant_weights_whose_rows_are_not_aligned_are_turned():
+    weights = new(256, 196)
+    (group,) = groups_of(tl.compile(lambda x: ops.matmul(x, weights)), like(512, 256))
+    assert (196, 256) in {operand.layout.shape for operand in group.operands}
+
+
 def test_a_heavy_convolution_turns_its_arguments_once(monkeypatch):
     def function(x, filters):
         return ops.conv2d(x, filters, padding=1), ops.conv2d(x, filters, stride=2)

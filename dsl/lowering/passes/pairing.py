@@ -1,6 +1,5 @@
 """Makes narrow values two at a time, with the same bits: from scaled codes, or from wide ones."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,9 @@ from tilecl.dsl.lowering.emitter import Emitter
 _FRACTIONS = {"float16": 10, "bfloat16": 7}
 
 _BYTES = ("int8", "uint8")
+
+#: The bits in half a word.
+_HALF = 16
 
 
 @dataclass(frozen=True)
@@ -40,22 +42,29 @@ class _Scaled:
     scale: Value
 
 
-def pair_codes(code: Emitter, body: Block) -> None:
+def pair_codes(code: Emitter, body: Block, neighbours: bool) -> None:
     """Each such value becomes, in place, half of a word. Its partner needs all that it needs.
 
     A code that is put in the last places of a power of two is a float without any conversion.
     Taking that power away is exact, so the product with the scale is the only step that rounds.
+
+    Codes that lie half a word apart are already in their places. They pair first, unless
+    `neighbours` are wanted in one word, as a matrix unit or a store takes them.
     """
-    waiting: dict[object, _Scaled] = {}
-    for value in sorted(all_values(body), key=lambda value: value.serial):
-        if found := _scaled(code, value):
-            key = found.code.word, found.code.bits, found.code.signed, found.zero, found.scale
+    values = sorted(all_values(body), key=lambda value: value.serial)
+    left = [found for value in values if (found := _scaled(code, value))]
+    for period in (1,) if neighbours else (_HALF, 1):
+        waiting: dict[object, _Scaled] = {}
+        for found in left:
+            own = found.code
+            key = own.word, own.bits, own.signed, own.first % period, found.zero, found.scale
             if first := waiting.pop(key, None):
-                halves = code.math.bits(_word(code, first, found), value.dtype)
+                halves = code.math.bits(_word(code, first, found), found.value.dtype)
                 become(first.value, code.math.lanes(halves, [0]))
-                become(value, code.math.lanes(halves, [1]))
+                become(found.value, code.math.lanes(halves, [1]))
             else:
                 waiting[key] = found
+        left = list(waiting.values())
 
 
 def pair_roundings(code: Emitter, body: Block) -> None:
@@ -144,12 +153,22 @@ def _word(code: Emitter, low: _Scaled, high: _Scaled) -> Value:
             return twice(number(half.number))
         return ops.bits(ops.vector([half, half]), "uint32")
 
-    firsts: Sequence[int] = low.code.first, high.code.first
-    shifted = [ops.apply("shr", "uint32", kind.word, ops.integer(n % 8)) for n in firsts]
-    selector = code.build.const("uint32", firsts[0] // 8 | (4 + firsts[1] // 8) << 8)
-    bytes_ = word("permute", *(ops.convert(each, "uint32") for each in shifted), selector)
-    raised = word("insert", bytes_, twice((1 << kind.bits) - 1), twice(number(power) | kind.bias))
+    def shifted(bits: int) -> Value:
+        return ops.convert(ops.apply("shr", "uint32", kind.word, ops.integer(bits)), "uint32")
+
+    first, second, lift = kind.first, high.code.first, 0
+    if second == first + _HALF:
+        # A code that fits in the fraction where it lies in its byte is scaled down instead.
+        lift = first % 8 if 1 << first % 8 + kind.bits <= power else 0
+        placed = shifted(first - lift)
+    else:
+        selector = code.build.const("uint32", first // 8 | (4 + second // 8) << 8)
+        placed = word("permute", shifted(first % 8), shifted(second % 8), selector)
+    mask, marks = (1 << kind.bits) - 1 << lift, number(power) | kind.bias << lift
+    raised, fma = word("insert", placed, twice(mask), twice(marks)), f"fma.{dtype}"
     offset = ops.apply("sub", "int32", ops.integer(-power - kind.bias), low.zero)
-    fma = f"fma.{dtype}"
-    whole = word(fma, raised, twice(number(1)), both(ops.apply("cast", dtype, offset)))
+    offsets = both(ops.apply("cast", dtype, offset))
+    if lift:
+        offsets = word(fma, offsets, twice(number(1)), twice(number(power - (power >> lift))))
+    whole = word(fma, raised, twice(number(2**-lift)), offsets)
     return word(fma, whole, both(low.scale), twice(number(-0.0)))

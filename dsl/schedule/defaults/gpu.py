@@ -167,7 +167,8 @@ def _sweeps(features: LoopFeatures) -> Iterator[Config]:
         if features.span_vector:
             steps, items = volume(nest.wide) // width, features.outputs
             team = min(power_above(ceil_div(steps, unroll)), 1024 if reread else 256)
-            if items <= features.target.compute_units and team * _SHORT < steps <= 1024 * _SHORT:
+            few = items <= target.compute_units and fill <= 2
+            if few and team * _SHORT < steps <= 1024 * _SHORT:
                 team = min(features.target.max_group_size, 1024)  # which needs no split
             fits = volume(nest.wide) * features.element <= _ROW_BYTES * target.unit_registers
             if steps <= team * unroll * (8 if reread and fits else 1):

@@ -17,6 +17,16 @@ def scaled(codes, zeros, scales, field):
     return y
 
 
+@tl.kernel
+def picked(codes, zeros, scales, field, picks):
+    y = tl.empty(len(codes), "float32")
+    for r in tl.tile(len(y)):
+        c = tl.span(codes.shape[1])
+        weight = (field(codes[r, c], zeros[r]) * scales[r]).astype(scales.dtype)
+        y[r] = tl.sum(weight * picks[r, c], c)
+    return y
+
+
 FIELDS = {
     "whole": lambda code, zero: code,
     "high": lambda code, zero: (code >> 4) - 8,
@@ -24,6 +34,27 @@ FIELDS = {
     "centred": lambda code, zero: code - zero,
     "gapped": lambda code, zero: code & 5,
 }
+
+
+@pytest.mark.parametrize("codes", ["int8", "uint8"])
+@pytest.mark.parametrize(
+    ("dtype", "field"),
+    [("float16", "whole"), ("float16", "high"), ("bfloat16", "high"), ("bfloat16", "middle")],
+)
+def test_codes_half_a_word_apart_are_scaled_where_they_lie(codes, dtype, field):
+    """Each sum picks one weight, and every code stands once at each place of a vector."""
+    rng, rows = np.random.default_rng(0), np.arange(256 * 8)
+    given = rng.integers(256, size=(len(rows), 8))
+    given[rows, rows % 8] = rows // 8
+    zeros, scales = rng.integers(256, size=len(rows)), rng.standard_normal(len(rows))
+    picks = np.eye(8, dtype="float32")[rows % 8]
+    args = given.astype(codes), zeros.astype(codes), scales.astype(dtype), FIELDS[field], picks
+    config = {"loop0.vector.axis": "c", "loop0.vector.width": 8, "loop0.team": 1}
+    with tl.use(with_matrix_units()):
+        prepared = picked.prepare(*args, config=config)
+        np.testing.assert_array_equal(prepared(*args), picked.interpret(*args))
+    assert "tilecl_insert" in prepared.source
+    assert "tilecl_permute" not in prepared.source
 
 
 @pytest.mark.parametrize(

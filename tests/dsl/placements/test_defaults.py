@@ -140,3 +140,24 @@ def test_a_product_borrows_only_blocks_that_suit_it(dtype):
     large, small, near = space(12608), space(64).default, space(12000).guesses()[1]
     assert borrowed(large, small, trusted=True) == large.default != large.fit(small)
     assert borrowed(large, near, trusted=True) == large.fit(near) != large.default
+
+
+def test_loads_outside_a_long_sum_do_not_make_it_a_window():
+    @tl.kernel
+    def scaled_mean(x, low, high, gain):
+        y = tl.empty((len(x), x.shape[2]), x.dtype)
+        for n, c in tl.tile(y.shape):
+            k = tl.span(x.shape[1])
+            y[n, c] = tl.sum(tl.clip(x[n, k, c], low[c], high[c]) * gain[c], k)
+        return y
+
+    x, each = np.empty((64, 784, 176), "float16"), np.empty(176, "float16")
+    program = scaled_mean.workload(x, each, each.copy(), each.copy())._trace.program
+    assert default_plans(program, NVIDIA)[0].team > 1
+
+
+@pytest.mark.parametrize(("phases", "launches"), [("", 1), ("acquire", 2)])
+def test_a_small_product_is_split_where_launches_merge(phases, launches):
+    a, b = np.empty((196, 384), "float32"), np.empty((384, 64), "float32")
+    target = dataclasses.replace(NVIDIA, phases=phases)
+    assert len(default_plans(ops.matmul.workload(a, b)._trace.program, target)) == launches

@@ -11,6 +11,7 @@ import tilecl as tl
 from tests.dsl.placements.test_defaults import NVIDIA
 from tests.needs import program
 from tests.ops.devices import GPU_FACTS, disguised, with_matrix_units
+from tilecl import ops
 from tilecl.dsl.compiler import compile_program
 from tilecl.dsl.matrices import UNITS
 from tilecl.dsl.opencl.probes import matrix_probe
@@ -108,3 +109,27 @@ def test_terms_past_the_end_of_a_last_trip_add_nothing_even_beside_an_infinity()
         assert prepared.config["loop0.matrix"] == "mma.sync"
         expected = np.einsum("ik,kj->ij", a.astype("float32"), b.astype("float32"))
         np.testing.assert_array_equal(prepared(a, b, plain), expected)
+
+
+def test_slots_past_a_large_factors_end_are_not_loaded():
+    rng = np.random.default_rng(0)
+    a, b = (rng.integers(-4, 5, (rows, 512)).astype("float16") for rows in (72, 40))
+    config = {"loop0.matrix": "wgmma", "loop0.vector.width": 8, "loop0.item.j": 2}
+
+    def masked_copies(length):
+        with tl.use(with_matrix_units()):
+            left, right = tl.tensor(a[:, :length].copy()), tl.tensor(b[:, :length].copy()).T
+            prepared = product.prepare(left, right, plain, config=config)
+            expected = a[:, :length].astype("float32") @ b[:, :length].T
+            np.testing.assert_array_equal(prepared(left, right, plain), expected)
+        return re.findall(r"tilecl_copy\d+\(.*, v\d+, 0u\);", prepared.source)
+
+    assert masked_copies(512)
+    assert not masked_copies(128)
+
+
+@pytest.mark.parametrize(("window", "taken"), [(3, True), (1, False)])
+def test_a_convolution_with_few_outputs_takes_a_unit_if_its_windows_overlap(window, taken):
+    x, filters = np.empty((8, 64, 64, 64), "float16"), np.empty((3, window, window, 64), "float16")
+    traced = ops.conv2d.workload(x, filters, padding="same", layout="NHWC")._trace.program
+    assert (Space(traced, HOPPER).default.get("loop0.matrix") in UNITS) == taken

@@ -5,6 +5,7 @@ import pytest
 
 import tilecl as tl
 from tests.dsl.kernels import softmax
+from tests.ops.devices import GPU_FACTS, disguised
 
 
 @tl.kernel
@@ -27,6 +28,23 @@ def test_one_long_row_is_shared_among_work_groups():
     last = softmax.prepare(x).launches[-1]
     assert last.global_size[0] > last.local_size[0]
     np.testing.assert_array_equal(softmax(x), np.full_like(x, 2.0**-18))
+
+
+@pytest.mark.parametrize(
+    ("shape", "turned", "shared"),
+    [((40, 70_000), False, True), ((140, 70_000), True, True), ((140, 70_000), False, False)],
+)
+def test_rows_that_no_compute_unit_holds_are_shared_if_few_or_interleaved(shape, turned, shared):
+    x = np.random.default_rng(0).standard_normal(shape, "float32")
+    powers = np.exp(x.astype("float64"))
+    with tl.use(disguised(**GPU_FACTS, compute_units=132)):
+        given = tl.tensor(x.T.copy()).T if turned else tl.tensor(x)
+        space = softmax.workload(given).space
+        assert space.default.get("loop0.repeated") == ("shared" if shared else None)
+        assert (len(softmax.prepare(given).launches) > 1) == shared
+        np.testing.assert_allclose(softmax(given), powers / powers.sum(1)[:, None], rtol=2e-5)
+    older = {n: v for n, v in space.default.items() if n.startswith("loop0.") and v != "shared"}
+    assert space.fit(older).get("loop0.repeated") == ("stored" if shared else None)
 
 
 @pytest.mark.parametrize(("length", "offered"), [(40, True), (40_000, False)])

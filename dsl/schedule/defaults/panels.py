@@ -31,6 +31,10 @@ _SPLIT = 1.2
 #: What it adds to stream a factor across its rows.
 _STRIDED = 1.0
 
+#: The multiply-adds that take as long as placing one element of a window, or one vector of a row.
+#: Merged axes must be told apart for each, which multiplies that.
+_PLACING, _MERGED = 1.5, 2
+
 
 def guesses(features: LoopFeatures) -> list[Config]:
     """The best few, by their time for each multiply-add."""
@@ -63,6 +67,7 @@ def _options(
     width = min(max(target.vector_width, 4), power_below(across.extent))
     moves = sum(_moving(access, across, width, down, features.taps) for access in nest.accesses)
     moves += sum(_streaming(load, across, down, layout.spans[-1]) for load in nest.loads)
+    placing = sum(_placing(load, across, down, layout.spans[-1], width) for load in nest.loads)
     row = sum(dtypes.SIZE[value.dtype] for value in held) * width * features.taps
     # Accumulators fill half the registers.
     for columns, rows in ((4, 4), (2, 8), (1, 8)) if width > 8 else ((2, 5), (1, 8)):
@@ -76,7 +81,7 @@ def _options(
         cost = ceil_div(sizes[across], width) / sizes[across] * (_SPLIT if parts > 1 else 1)
         cost *= math.prod(waste(dim, size) for dim, size in sizes.items())
         loads = columns * len(found.columns) + 2 * rows * len(found.rows)
-        cost *= 1 + loads / (2 * columns * rows * features.nest.sums) + moves
+        cost *= 1 + loads / (2 * columns * rows * features.nest.sums) + moves + placing / columns
         counts = {dim: ceil_div(dim.extent, sizes.get(dim, 1)) for dim in layout.tiles}
         steps = counts.pop(down)
         shares = ceil_div(target.compute_units * _BUSY, math.prod(counts.values()) * parts)
@@ -97,6 +102,14 @@ def _streaming(load: Access, across: Dim, down: Dim, span: Dim) -> float:
     """What the other factor adds, where each of its steps lies in another line of the cache."""
     streams = load.approx_stride(down.axes[-1]) and not load.approx_stride(across.axes[-1])
     return _STRIDED if streams and load.approx_stride(span.axes[-1]) >= _LEAST else 0
+
+
+def _placing(load: Access, across: Dim, down: Dim, span: Dim, width: int) -> float:
+    """What it takes to make one term of the other factor beforehand, for each panel anew."""
+    if not load.masked or load.approx_stride(across.axes[-1]):
+        return 0
+    lanes = width if load.approx_stride(span.axes[-1]) == 1 and span.extent >= width else 1
+    return _PLACING * (_MERGED if len(down.axes) > 1 else 1) / lanes
 
 
 def _moving(access: Access, across: Dim, width: int, down: Dim, taps: int) -> float:

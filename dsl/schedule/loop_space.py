@@ -119,8 +119,14 @@ class LoopSpace:
         features = LoopFeatures(self.nest, self.target, self.reuses, self.matrices)
         if not trusted and (features.operands or (features.bilinear and features.taps > WINDOW)):
             return False
+        if self.target.cpu:
+            return self._essentials(config) in map(self._essentials, self.guesses())
         usual, own = (expected_us(features, self.planner(c).plan) for c in (self.default, config))
         return not self.starved(config) and not (usual and own and own > _DOUBT * usual)
+
+    def _essentials(self, config: Config) -> list[int | str]:
+        """What decides whether a CPU's innermost loop gathers: its vectors, and what is placed."""
+        return [config[name] for name in ("vector.axis", *self.reuses)]
 
     def understood(self, hint: Mapping[str, Any]) -> Config:
         """What a hint says about these knobs. If its axes have other names, they go by position."""

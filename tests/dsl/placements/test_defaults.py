@@ -161,3 +161,19 @@ def test_a_small_product_is_split_where_launches_merge(phases, launches):
     a, b = np.empty((196, 384), "float32"), np.empty((384, 64), "float32")
     target = dataclasses.replace(NVIDIA, phases=phases)
     assert len(default_plans(ops.matmul.workload(a, b)._trace.program, target)) == launches
+
+
+def test_a_cpu_borrows_no_config_that_would_mask_its_innermost_loop():
+    x, filters = np.empty((1, 28, 28, 128), "float32"), np.empty((320, 3, 3, 128), "float32")
+    workload = ops.conv2d.workload(x, filters, stride=2, padding=1, layout="NHWC")
+    space = Space(workload._trace.program, ROOMY_CPU)
+    (padded,) = (name for name, level in space.default.items() if level == "tile")
+    assert borrowed(space, space.default | {padded: "use"}, trusted=True) == space.default
+    shorter = space.fit(space.default | {"loop0.serial.count": 4})
+    assert borrowed(space, shorter, trusted=True) == shorter != space.default
+
+
+def test_a_cpus_padded_convolution_places_its_windows_only_once():
+    x, filters = np.empty((1, 64, 56, 56), "float32"), np.empty((128, 64, 3, 3), "float32")
+    program = ops.conv2d.workload(x, filters, stride=2, padding=1)._trace.program
+    assert [each.level for each in default_plans(program, ROOMY_CPU)[0].placements] == ["group"]

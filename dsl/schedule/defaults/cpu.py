@@ -26,6 +26,9 @@ _BUSY, _GROUP_WORK = 16, 1 << 14
 #: The taps of a window that is best unrolled whole.
 _SMALL_WINDOW = 16
 
+#: The sums of so short a row mostly wait for each other, so several rows are taken at once.
+_SHORT_ROW, _ROWS = 512, 4
+
 #: A core reads memory fastest as several streams, each long enough for its prefetcher.
 _STREAMS, _STREAM_BYTES = 8, 16384
 
@@ -166,6 +169,8 @@ def _sweeps(features: LoopFeatures) -> Iterator[_Choice]:
     for unroll, item, steps in choices:
         items = {dim: item_near(dim, item, width)} if dim and dim is not span else {}
         size = width * math.prod(items.values()) if items else 1
+        if dim is span and nest.reused_row and volume(nest.wide) <= _SHORT_ROW:
+            items = {rows: item_near(rows, _ROWS) for rows in features.layout.tiles[-1:]}
         tiles = ceil_div(features.outputs, size)
         split = min(
             features.target.compute_units * _BUSY // tiles, volume(nest.wide) * size // _GROUP_WORK

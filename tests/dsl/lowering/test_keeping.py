@@ -28,7 +28,8 @@ def costly(value, k):
 def test_softmax_finds_each_exponential_once_by_default():
     x = np.random.default_rng(0).standard_normal((5, 512), "float32")
     prepared = softmax.prepare(x)
-    assert len(re.findall(r"exp(_float\d*)?\(", prepared.source.partition("__kernel")[2])) == 1
+    (rows,) = (n for name, n in prepared.config.items() if ".item." in name)
+    assert len(re.findall(r"exp(_float\d*)?\(", prepared.source.partition("__kernel")[2])) == rows
     np.testing.assert_allclose(prepared(x), softmax.interpret(x), rtol=1e-5)
 
 

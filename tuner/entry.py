@@ -144,8 +144,13 @@ class Entry:
 
     def interrupt(self) -> None:
         """Stores the best config so far, if a search is under way."""
-        timed = [(trial.time_us, trial) for trial in self._trials if trial.time_us]
-        if timed and not self.result:
+        if self.result or not self._search:
+            return
+        # The interruption may have come just after trials were stored, and before they were noted.
+        stored = self.campaign.database.search(self.device, self.workload._key, VERSION)
+        if stored and stored.id == self._search.id:
+            self._trials = list(stored.trials)
+        if timed := [(trial.time_us, trial) for trial in self._trials if trial.time_us]:
             time, best = min(timed, key=lambda entry: entry[0])
             # The default is the first config to be timed.
             seconds = min(self._trials[-1].seconds, self.effort.seconds)

@@ -98,6 +98,20 @@ def test_a_stopped_campaign_leaves_no_worker_and_is_resumed(campaign, blow):
     assert distinct(after)
 
 
+def test_a_trial_that_was_stored_at_the_last_moment_counts(monkeypatch):
+    add_trials = Database.add_trials
+
+    def interrupted(*args):
+        add_trials(*args)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Database, "add_trials", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tuner.tune([smoothing()], trials=4)
+    (winner,) = stored_winners()
+    assert winner.time_us == min(trial.time_us for trial in stored_trials())
+
+
 def test_campaigns_share_a_database_and_each_script_runs_once(campaign):
     processes = [campaign(3), campaign(3)]
     for process in processes:

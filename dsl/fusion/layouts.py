@@ -57,7 +57,7 @@ class _Chooser:
     def chosen(self) -> dict[int, Relocation]:
         loops = [step.loop for step in self._steps if step.loop]
         sums = [node for loop in loops for node in loop.nodes if isinstance(node, ir.Reduce)]
-        lenient = [node for node in sums if not self._cpu and _takes_either_way(node)]
+        lenient = dict.fromkeys(n for n in sums if not self._cpu and _takes_either_way(n))
         for node in (node for node in sums if node not in lenient):
             self._seed(node)
         for loop in loops if not self._cpu else ():
@@ -75,8 +75,8 @@ class _Chooser:
 
     def _seed_rows(self, loop: ir.Loop) -> None:
         """A normalization keeps its rows in registers only if they are contiguous."""
-        overs = {node.over for node in loop.nodes if isinstance(node, ir.Reduce)}
-        spans = {span for over in overs for span in over if span.extent > 1}
+        sums = (node for node in loop.nodes if isinstance(node, ir.Reduce))
+        spans = {span for node in sums for span in node.over if span.extent > 1}
         if len(spans) == 1 and not products(loop):
             (span,) = spans
             if span.extent >= _SHORTEST and any(span in store.spans for store in loop.stores):

@@ -32,10 +32,11 @@ def translated(
     offered = {name for name, knob in knobs.items() if len(knob.choices) > 1}
     staged = [name for name, r in reuses.items() if TRIP in r.levels and not r.inner]
     older = {name for name in offered.difference(reuses, _NEWER) if not name.endswith(GROUPS)}
-    if older <= config.keys() and "vector.axis" in offered:
+    whole = older <= config.keys()
+    if whole and "vector.axis" in offered:
         # Where it had no choice, it lay along the first axis.
         new.setdefault("vector.axis", knobs["vector.axis"].rest)
-    if older <= config.keys() and SHARED in knobs["repeated"].choices:
+    if whole and SHARED in knobs["repeated"].choices:
         new.setdefault("repeated", STORED)
     if isinstance(staging, str) and staging in _IGNORED:
         del new["staging"]
@@ -45,7 +46,7 @@ def translated(
         )
         new |= {name: knobs[name].rest for name in _IGNORED[staging] if levels and name in offered}
         new |= dict.fromkeys(offered.intersection(reuses), USE) | levels
-    elif older <= config.keys():
+    elif whole:
         # It is whole but for the newer knobs, so it was found with those at rest.
         new = {name: knobs[name].rest for name in offered} | new
     if staged:

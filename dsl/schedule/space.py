@@ -216,8 +216,10 @@ def _forms(loop: ir.Loop, target: Target) -> tuple[list[ir.Loop], list[ir.Loop],
 
 def _has_unwieldy_rows(loop: ir.Loop, target: Target) -> bool:
     """Rows that no compute unit of a GPU can hold, and that are few or lie among each other."""
+    if target.cpu:
+        return False
     nest = Nest(loop)
-    long = not target.cpu and volume(nest.wide) > target.unit_registers
+    long = volume(nest.wide) > target.unit_registers
     return long and (volume(loop.axes) < target.compute_units or not nest.reused_row)
 
 

@@ -75,6 +75,7 @@ class LoopFeatures:
             # Outputs share a stage only where the steps of its window are written out.
             room = WINDOW * (4 if nest.stages else 1) // math.prod(self.unrolls.values())
             self.unrolls[dim] = dim.extent if dim.extent <= room else 1 if self.unrolls else 4
+        self.trips = self.taps / math.prod(self.unrolls.values())
         #: Dimensions along which neighbouring outputs share most loads, innermost first.
         savings = {
             dim: self.loads({dim: 4}) / self.loads({}) / 4 for dim in self.layout.tiles[::-1]
@@ -102,7 +103,7 @@ class LoopFeatures:
 
     def loads(self, sizes: dict[Dim, int]) -> float:
         """The distinct elements that a block of outputs loads in a trip, on average."""
-        block, trips = self.block(sizes), max(self.taps / math.prod(self.unrolls.values()), 1)
+        block, trips = self.block(sizes), max(self.trips, 1)
         shares = (
             access.footprint(block) / (1 if any(a.span for a in access.approx_strides) else trips)
             for access in self.nest.loads

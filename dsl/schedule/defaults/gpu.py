@@ -117,8 +117,8 @@ def _cost(features: LoopFeatures, sizes: dict[Dim, int], width: int) -> float:
         words += elements / lanes * max(lanes * size * max(spread, 1) / 4, 1)
         instructions += elements * (size < 4) * (3 if narrow else 1) + elements / lanes
     moved = features.bytes / features.outputs
-    trips = features.taps / math.prod(features.unrolls.values())
-    times = (features.target.byte_cost * moved * outputs / trips, _WORD * words, instructions)
+    memory = features.target.byte_cost * moved * outputs / features.trips
+    times = (memory, _WORD * words, instructions)
     time = sum(each**3 for each in times) ** (1 / 3) / outputs
     best = _BEST_BYTES if nest.loads else ALIGNMENT
     time *= 1 + 0.03 * abs(math.log2(moved * outputs / best)) + 0.002 * outputs
